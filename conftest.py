@@ -1,0 +1,14 @@
+"""Settings for every test and doctest."""
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def lenient():
+    """JAX's default promotion rules, for other libraries' code: `optax.adam` needs them."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield

@@ -1,0 +1,38 @@
+"""Loops over an index that are vectorised while that is cheap, and bounded in memory beyond."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+BATCH_SCALARS = 2**18
+"""The most scalars that one vectorised batch holds, unless a single item is larger."""
+
+
+def _batch_size(item_size: int) -> int:
+    return max(BATCH_SCALARS // max(item_size, 1), 1)
+
+
+def map_range(item: Callable[[jax.Array], Any], count: int, item_size: int) -> Any:
+    """Stack `item(0), ..., item(count - 1)`, each of which works on `item_size` scalars."""
+    indices, batch_size = jnp.arange(count, dtype=jnp.int32), _batch_size(item_size)
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], item(jnp.int32(0)))
+    if count <= batch_size:
+        return jax.vmap(item)(indices)
+    return jax.lax.map(item, indices, batch_size=batch_size if batch_size > 1 else None)
+
+
+def sum_range(item: Callable[[jax.Array], Any], count: int, item_size: int) -> Any:
+    """Add up `item(0), ..., item(count - 1)`, each of which holds `item_size` scalars."""
+    if count == 1:
+        return item(jnp.int32(0))
+    if count <= _batch_size(item_size):
+        return jax.tree.map(lambda leaf: leaf.sum(0), map_range(item, count, item_size))
+
+    def add(total: Any, index: jax.Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, item(index)), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(item, jnp.int32(0)))
+    return jax.lax.scan(add, zeros, jnp.arange(count, dtype=jnp.int32))[0]

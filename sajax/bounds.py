@@ -1,0 +1,130 @@
+"""Boxes that hold after rounding, in any dtype."""
+
+import functools
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sajax import precision, trees
+from sajax.base import Params, pytree
+
+Bounds: TypeAlias = tuple[Any, Any]
+"""`(lower, upper)`. Each is a number, an array or a pytree like the parameters, or None."""
+
+
+@pytree
+class Box:
+    """Limits on the parameters. Build it with `as_box`.
+
+    Attributes:
+        exact: The lower and the upper limits as they were given.
+        single: The same, rounded inward to float32. Only the host can do that: JAX would round
+            them to nearest on the way in, and float32's 0.7 is below 0.7.
+    """
+
+    exact: Bounds
+    single: Bounds
+
+    def limits(self, params: Params) -> tuple[Params, Params]:
+        """For each leaf, its extreme floats inside the box, in the working dtype."""
+
+        def side(index: int, inward: float) -> Params:
+            both = (trees.spread(b[index], params, "bounds") for b in (self.exact, self.single))
+            return jax.tree.map(functools.partial(_limit, inward=inward), params, *both)
+
+        return side(0, np.inf), side(1, -np.inf)
+
+    def clip(self, params: Params) -> Params:
+        """The nearest point of the box."""
+
+        def clip_leaf(leaf: Any, lower: jax.Array, upper: jax.Array) -> jax.Array:
+            return jnp.clip(precision.widen(leaf), lower, upper).astype(jnp.result_type(leaf))
+
+        return jax.tree.map(clip_leaf, params, *self.limits(params))
+
+    def confine(self, updates: Params, params: Params) -> Params:
+        """Cut `updates` short, so that `optax.apply_updates` lands inside the box."""
+        return jax.tree.map(_confine, updates, params, *self.limits(params))
+
+    def check_start(self, params: Params) -> None:
+        """Refuse a start outside the box. One that only rounding has put outside passes."""
+        sides = [jax.tree.leaves(trees.spread(side, params, "bounds")) for side in self.exact]
+        if trees.is_traced((params, sides)):
+            return
+        for leaf, *limits in zip(jax.tree.leaves(params), *sides, strict=True):
+            lower, upper = (trees.broadcast_like(limit, leaf, "bounds") for limit in limits)
+            if np.any(lower > upper):
+                raise ValueError(f"`bounds` has lower > upper: {limits[0]} and {limits[1]}.")
+            start = np.asarray(leaf, jnp.result_type(leaf))
+            with np.errstate(over="ignore"):
+                lower, upper = (np.asarray(x).astype(start.dtype) for x in (lower, upper))
+            if not np.all((lower <= start) & (start <= upper)):
+                raise ValueError(
+                    f"`params`, the starting point x0, is outside `bounds`: {start} is not "
+                    f"between {limits[0]} and {limits[1]}."
+                )
+
+
+def as_box(bounds: Bounds | None) -> Box | None:
+    """Check `bounds=(lower, upper)`. None stays None."""
+    if bounds is None:
+        return None
+    if not isinstance(bounds, tuple | list | np.ndarray | jax.Array) or len(bounds) != 2:
+        raise ValueError(f"`bounds` must be a pair (lower, upper), got {bounds!r}.")
+    lower, upper = _as_limits(bounds[0], -np.inf), _as_limits(bounds[1], np.inf)
+    if not trees.is_traced((lower, upper)):
+        _check_order(lower, upper)
+    single = (
+        jax.tree.map(lambda limit: _round_inward(limit, np.float32, np.inf), lower),
+        jax.tree.map(lambda limit: _round_inward(limit, np.float32, -np.inf), upper),
+    )
+    return Box((lower, upper), single)
+
+
+def _as_limits(side: Any, no_limit: float) -> Any:
+    side = jax.tree.map(lambda x: no_limit if x is None else x, side, is_leaf=lambda x: x is None)
+    return trees.map_arrays(
+        lambda x: jnp.asarray(x, float) if trees.is_traced(x) else np.array(x, np.float64), side
+    )
+
+
+def _check_order(lower: Any, upper: Any) -> None:
+    if any(np.isnan(limit).any() for limit in jax.tree.leaves((lower, upper))):
+        raise ValueError("`bounds` holds NaN. Use None or infinity for no limit.")
+    if not trees.same_structure(lower, upper):
+        return  # They can be paired only through the parameters, in `check_start`.
+    for low, high in zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True):
+        if (low.shape == high.shape or 0 in (low.ndim, high.ndim)) and np.any(low > high):
+            raise ValueError(f"`bounds` has lower > upper: {low} and {high}.")
+
+
+def _round_inward(limit: Any, dtype: Any, inward: float) -> Any:
+    xp: Any = np if isinstance(limit, np.ndarray) else jnp
+    with np.errstate(over="ignore"):
+        nearest = limit.astype(dtype)
+    back = nearest.astype(limit.dtype)
+    fixed = nearest if xp is np else jax.lax.stop_gradient(nearest)
+    next_inside = xp.nextafter(fixed, xp.asarray(inward, dtype))
+    return xp.where(back < limit if inward > 0 else back > limit, next_inside, nearest)
+
+
+def _limit(leaf: Any, exact: Any, single: Any, inward: float) -> jax.Array:
+    dtype, working = jnp.result_type(leaf), precision.working_dtype(leaf)
+    limit = exact if working == np.float64 else single
+    if dtype != working:
+        limit = _round_inward(jnp.asarray(limit), dtype, inward)
+    return jnp.asarray(trees.broadcast_like(limit, leaf, "bounds"), working)
+
+
+def _confine(update: Any, leaf: Any, lower: jax.Array, upper: jax.Array) -> jax.Array:
+    start = precision.widen(leaf)
+    step = precision.round_like(jnp.asarray(update, start.dtype), leaf)
+    target = jnp.clip(start + step, lower, upper)
+    step = jnp.where(target == start + step, step, precision.round_like(target - start, leaf))
+    # p + (bound - p) can round to the far side of the bound. One spacing less cannot.
+    nudge = precision.epsilon(leaf) * jnp.abs(step)
+    step = jnp.where(start + step < lower, step + nudge, step)
+    step = jnp.where(start + step > upper, step - nudge, step)
+    return step.astype(jnp.result_type(leaf))

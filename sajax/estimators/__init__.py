@@ -1,0 +1,1 @@
+"""Gradient estimates from noisy values: directions × stencils."""

@@ -1,0 +1,223 @@
+"""The one estimator behind Kiefer–Wolfowitz, Fabian, SPSA and kernel smoothing."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sajax import arguments, precision, trees
+from sajax.base import Oracle, Params, pytree, static
+from sajax.bounds import Bounds, Box, as_box
+from sajax.estimators.directions import Directions, Leaves
+from sajax.estimators.frame import Frame
+from sajax.estimators.stencils import Staged, Stencil
+from sajax.health import Status, as_status, code_if
+from sajax.masks import Mask, as_mask
+from sajax.observers import Observer, OracleObserver, Probes, step_key
+from sajax.schedules import as_schedule
+
+
+class Estimate(NamedTuple):
+    """A gradient, the size of the differences behind it, and whether its width was too small."""
+
+    gradient: Params
+    size: jax.Array
+    unresolved: jax.Array
+
+
+@pytree
+class FiniteDifference:
+    """An estimator: directions × stencil × width. Build it with `finite_difference`."""
+
+    directions: Directions
+    stencil: Stencil | Staged
+    width: Any
+    common_noise: bool = static(default=False)
+    box: Box | None = None
+    mask: Mask = dataclasses.field(default=as_mask(None))
+
+    def with_options(
+        self, *, common_noise: bool | None = None, bounds: Bounds | None = None, mask: Any = None
+    ) -> "FiniteDifference":
+        """A copy with the options that are given replaced."""
+        return dataclasses.replace(
+            self,
+            common_noise=self.common_noise if common_noise is None else bool(common_noise),
+            box=self.box if bounds is None else as_box(bounds),
+            mask=self.mask if mask is None else as_mask(mask),
+        )
+
+    def width_at(self, count: Any) -> Any:
+        """The width that is asked for: one number, or a prefix of the parameters."""
+        return jax.tree.map(lambda schedule: schedule(count), self.width, is_leaf=callable)
+
+    def estimate(self, observer: Observer, params: Params, key: jax.Array, count: Any) -> Estimate:
+        """Estimate the gradient at `params`, with the key of one step."""
+        params = jax.tree.map(jnp.asarray, params)
+        if trees.size(self.mask.take(params)) == 0:
+            raise ValueError("`mask` leaves no parameter free. True marks a free leaf.")
+        estimate = functools.partial(self._estimate, observer, params, key, self.width_at(count))
+        if isinstance(self.stencil, Stencil):
+            return estimate(self.stencil)
+        stages = self.stencil.stages()
+        return observer.staged(
+            count, list(stages), [functools.partial(estimate, each) for each in stages.values()]
+        )
+
+    def _estimate(
+        self, observer: Observer, params: Params, key: jax.Array, width: Any, stencil: Stencil
+    ) -> Estimate:
+        free = self.mask.take(params)
+        typical, largest = self.directions.entry_range(trees.size(free))
+        frame = Frame.around(
+            params, width, self.box, self.mask, (typical * stencil.innermost, largest)
+        )
+        noise_key, direction_key, node_key = (jax.random.fold_in(key, i) for i in range(3))
+        lines = _Lines(self, frame, stencil, direction_key, node_key)
+        observe = lines.observe_star if stencil.shares_centre else lines.observe_each
+        rises = lines.rises(observe(observer, noise_key))
+        gradient = frame.per_width(self.directions.combine(direction_key, rises, free))
+        return Estimate(self.mask.pad(gradient, params), trees.magnitude(rises), frame.unresolved)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Lines:
+    """The lines of one step, each a direction with a stencil laid along it."""
+
+    estimator: FiniteDifference
+    frame: Frame
+    stencil: Stencil
+    direction_key: jax.Array
+    node_key: jax.Array
+
+    @property
+    def number(self) -> int:
+        return self.estimator.directions.number(trees.size(self.frame.widths))
+
+    def observe_each(self, observer: Observer, key: jax.Array) -> jax.Array:
+        """The values at every node of every line."""
+
+        def point(line: jax.Array, node: jax.Array) -> Params:
+            direction = self._direction(line)
+            return self._point(direction, self._table(line)[0][node], list(map(jnp.abs, direction)))
+
+        def stream(line: jax.Array, node: jax.Array) -> jax.Array:
+            return line if self.estimator.common_noise else line * self.stencil.size + node
+
+        return observer.values(Probes((self.number, self.stencil.size), point, stream, key))
+
+    def observe_star(self, observer: Observer, key: jax.Array) -> jax.Array:
+        """The same, for lines that meet in a centre which is observed once."""
+        arms = self.stencil.size - 1
+        _, largest = self.estimator.directions.entry_range(trees.size(self.frame.widths))
+
+        def point(index: jax.Array, _: jax.Array) -> Params:
+            line, arm = jnp.divmod(jnp.maximum(index - 1, 0), arms)
+            node = self._table(line)[0][jnp.where(index == 0, 0, arm + 1)]
+            return self._point(self._direction(line), node, [largest] * len(self.frame.widths))
+
+        def stream(index: jax.Array, column: jax.Array) -> jax.Array:
+            return column if self.estimator.common_noise else index
+
+        values = observer.values(Probes((1 + self.number * arms, 1), point, stream, key))
+        centres = jnp.broadcast_to(values[:1], (self.number, 1))
+        return jnp.hstack([centres, values[1:].reshape(self.number, arms)])
+
+    def rises(self, values: jax.Array) -> jax.Array:
+        """For each line, the slope times the width."""
+        _, weights = jax.vmap(self._table)(jnp.arange(self.number, dtype=jnp.int32))
+        # The weights sum to 0, but not after rounding: take out a large level before weighing.
+        return jnp.sum(weights.astype(values.dtype) * (values - values[:, :1]), axis=1)
+
+    def _direction(self, line: jax.Array) -> Leaves:
+        return self.estimator.directions.draw(self.direction_key, line, self.frame.widths)
+
+    def _table(self, line: jax.Array) -> tuple[jax.Array, jax.Array]:
+        dtype = precision.widest_dtype(self.frame.widths)
+        return self.stencil.draw(jax.random.fold_in(self.node_key, line), dtype)
+
+    def _point(self, direction: Leaves, node: jax.Array, extents: Any) -> Params:
+        return self.frame.point([node.astype(z.dtype) * z for z in direction], extents)
+
+
+def finite_difference(
+    directions: Directions,
+    stencil: Stencil | Staged,
+    width: Any,
+    *,
+    common_noise: bool = False,
+    bounds: Bounds | None = None,
+    mask: Any = None,
+) -> FiniteDifference:
+    """A gradient estimator that lays a stencil along each of some directions.
+
+    Args:
+        directions: `coordinates()`, `random_signs()`, `sphere()` or `gaussian()`.
+        stencil: `central()`, `one_sided()`, `fabian_design(m)`, `growing_design()` or
+            `smoothing_kernel(order)`. Every pairing works.
+        width: A number, an array or a schedule; or a pytree of these, one for each leaf.
+        common_noise: Whether the points of one difference share a key.
+        bounds: `(lower, upper)`, which no probe leaves: the width is capped to fit, and near a
+            bound the whole stencil shifts inward.
+        mask: Booleans, True for each leaf that is free, or a function of the parameters that
+            returns them. Frozen leaves are not probed, and their gradient is 0.
+
+    >>> import sajax
+    >>> fourth_order_spsa = sajax.finite_difference(
+    ...     sajax.random_signs(), sajax.fabian_design(2), width=0.5
+    ... )
+    """
+    if not isinstance(directions, Directions):
+        raise TypeError(
+            "`directions` must be `sajax.coordinates()`, `random_signs()`, `sphere()` or "
+            f"`gaussian()`, got {directions!r}."
+        )
+    if not isinstance(stencil, Stencil | Staged):
+        raise TypeError(
+            "`stencil` must be `sajax.central()`, `one_sided()`, `fabian_design(m)`, "
+            f"`growing_design()` or `smoothing_kernel(order)`, got {stencil!r}."
+        )
+    widths = trees.map_arrays(functools.partial(as_schedule, "width"), width, is_leaf=callable)
+    estimator = FiniteDifference(directions, stencil, widths)
+    return estimator.with_options(common_noise=common_noise, bounds=bounds, mask=mask)
+
+
+def grad(
+    function: Oracle, estimator: FiniteDifference, *, return_status: bool = False
+) -> Callable[..., Any]:
+    """Stands where `jax.grad` stood, for a function that gives only noisy values.
+
+    Args:
+        function: A value oracle `(params, key, *args, **kwargs)`.
+        estimator: From `finite_difference`.
+        return_status: Whether to return the pair of the gradient and a `Status`.
+
+    Returns:
+        A function `(params, key, step=0, *args, **kwargs)`. The step sets the width and is
+        folded into the key. If a value is not finite, neither is the gradient.
+
+    >>> import jax, jax.numpy as jnp, sajax
+    >>> estimator = sajax.finite_difference(sajax.coordinates(), sajax.central(), 0.5)
+    >>> gradient = sajax.grad(lambda x, key: jnp.sum(x**2), estimator)
+    >>> gradient(jnp.array([1.0, 2.0]), jax.random.key(0), 0).tolist()
+    [2.0, 4.0]
+    """
+
+    def gradient(params: Params, key: Any, step: Any = 0, *args: Any, **kwargs: Any) -> Any:
+        def with_arguments(point: Params, point_key: jax.Array) -> Any:
+            return function(point, point_key, *args, **kwargs)
+
+        params, count = arguments.as_floats(params), jnp.asarray(step, jnp.int32)
+        observer = OracleObserver(with_arguments if args or kwargs else function)
+        estimate = estimator.estimate(observer, params, step_key(key, count), count)
+        result = trees.cast_like(estimate.gradient, params)
+        code = jnp.maximum(
+            code_if(estimate.unresolved, Status.UNRESOLVED),
+            code_if(~jnp.isfinite(estimate.size), Status.NONFINITE),
+        )
+        return (result, as_status(code)) if return_status else result
+
+    return gradient

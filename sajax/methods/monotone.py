@@ -1,0 +1,49 @@
+"""The stochastic iteration for monotone operators, with and without averaging."""
+
+from typing import Literal
+
+from sajax.base import Scalar, Schedule, Transform, chain
+from sajax.transforms.averaging import average
+from sajax.transforms.steps import descend, watch
+
+
+def robbins_monro(step_size: Scalar | Schedule) -> Transform:
+    """The iteration `x_(k+1) = x_k - η_k A_k`, where A_k is a noisy observation of A at x_k.
+
+    With steps such as `power_schedule(C, p)`, 1/2 < p ≤ 1, it converges to a zero of A if A is
+    demipositive, as the (sub)gradient of a convex function is. It is `optax.sgd` with compensated
+    rounding and a status.
+
+    Args:
+        step_size: η, a number or a schedule.
+
+    >>> import jax, sajax
+    >>> def operator(x, key):
+    ...     return x - 3.0 + jax.random.normal(key)
+    >>> optimizer = sajax.robbins_monro(sajax.power_schedule(1.0, 1.0))
+    >>> round(float(sajax.run(optimizer, operator, 0.0, jax.random.key(0), steps=10_000).params), 1)
+    3.0
+    """
+    return chain(watch(), descend(step_size))
+
+
+def polyak_ruppert(
+    step_size: Scalar | Schedule, weighting: Literal["step_size", "uniform"] = "step_size"
+) -> Transform:
+    """`robbins_monro`, with an average of the points at which the oracle was called.
+
+    Read the average with `averaged_params(state)` or `result.solution`.
+
+    Args:
+        step_size: η, a number or a schedule.
+        weighting: "step_size" gives `Σ η_j x_j / Σ η_j`, which converges for any maximal monotone
+            operator, even a rotation. "uniform" gives the plain mean, which has the least
+            asymptotic variance if the zero is strongly stable and η decays as k^-p, 1/2 < p < 1.
+
+    >>> import sajax
+    >>> optimizer = sajax.polyak_ruppert(sajax.power_schedule(1.0, 0.7), weighting="uniform")
+    """
+    if weighting not in ("step_size", "uniform"):
+        raise ValueError(f'`weighting` must be "step_size" or "uniform", got {weighting!r}.')
+    steps = robbins_monro(step_size)
+    return chain(steps, average(weights=step_size if weighting == "step_size" else None))

@@ -1,0 +1,58 @@
+"""Step sizes and widths as functions of the count of earlier steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sajax import arguments
+from sajax.base import Scalar, Schedule, pytree
+
+
+@pytree
+class Constant:
+    value: Scalar
+
+    def __call__(self, count: Any) -> Scalar:
+        return self.value
+
+
+@pytree
+class PowerSchedule:
+    scale: Scalar
+    exponent: Scalar
+    offset: Scalar
+
+    def __call__(self, count: Any) -> jax.Array:
+        # Floats throughout: integers overflow near the end of int32, and sooner under a power.
+        n, scale, exponent, offset = (
+            jnp.asarray(x, float) for x in (count, self.scale, self.exponent, self.offset)
+        )
+        return scale * (n + 1 + offset) ** -exponent
+
+
+def power_schedule(scale: Scalar, exponent: Scalar, offset: Scalar = 0) -> Schedule:
+    """The schedule `scale / (count + 1 + offset)**exponent`, where `count` starts at 0.
+
+    As a step size, with an exponent in (1/2, 1], it meets the conditions of Robbins and Monro:
+    the steps sum to infinity and their squares do not.
+
+    Args:
+        scale: The first value, if `offset` is 0.
+        exponent: The rate of decay.
+        offset: Damps the first values, and leaves the late ones almost as they are.
+
+    >>> import sajax
+    >>> float(sajax.power_schedule(1.0, 0.5)(3))
+    0.5
+    """
+    return PowerSchedule(
+        arguments.positive("scale", scale),
+        arguments.finite("exponent", exponent),
+        arguments.non_negative("offset", offset),
+    )
+
+
+def as_schedule(name: str, gain: Scalar | Schedule) -> Schedule:
+    """A schedule as it is, and a positive number as a constant one."""
+    return gain if callable(gain) else Constant(arguments.positive(name, gain))

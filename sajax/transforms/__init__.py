@@ -1,0 +1,1 @@
+"""Chain members: steps, constraints, averages and intervals."""
