@@ -1,0 +1,1 @@
+"""What feeds a transform: `run` for JAX oracles, `Session` for outside simulators."""

@@ -1,0 +1,192 @@
+"""All the replications of a run, advanced from the host."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from sajax.base import Params
+from sajax.drivers.engine import loop
+from sajax.drivers.engine.layout import AXIS, Layout
+from sajax.drivers.job import Carry, Job, Outcome, replication_keys
+from sajax.drivers.plan import Plan
+from sajax.drivers.traceable import Traceable
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+class Share(NamedTuple):
+    """The replications of one call, with their numbers. An unreplicated run has no number."""
+
+    carry: Carry
+    numbers: Any
+
+
+class Fleet:
+    """Holds the replications where a `Layout` puts them, and moves them on together.
+
+    Results have a leading axis of replications, unless `replications` is None.
+    """
+
+    def __init__(
+        self,
+        job: Traceable[Job],
+        plan: Plan,
+        key: jax.Array,
+        replications: int | None,
+        layout: Layout,
+    ) -> None:
+        self._plan, self._replications, self._layout = plan, replications, layout
+        self._job, self._key = self._place((job, key), PartitionSpec())
+        self._shares: list[Share] = []
+        self._programs: dict[int, Callable[..., Any]] = {}
+
+    def start(self, params: Params) -> None:
+        """Put every replication at the start."""
+        carry = _start(self._job, self._place(params, PartitionSpec()), self._layout)
+        self._shares = [Share(carry, numbers) for numbers in self._numbers()]
+
+    def load(self, carry: Carry) -> None:
+        """Put the replications where an earlier `outcome().carry` has them."""
+        carry = self._place(carry, PartitionSpec())
+        self._shares = [
+            Share(_cut(carry, numbers, self._layout), numbers) for numbers in self._numbers()
+        ]
+
+    def prepare(self, stage: int) -> None:
+        """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
+        if stage not in self._programs:
+            static = self._plan, stage, self._layout
+            lowered = _advance_program(jax.default_backend()).lower(
+                self._job, self._shares[0], self._key, np.int32(0), *static
+            )
+            self._programs[stage] = lowered.compile()
+
+    def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
+        """Step on to each of `stops`, and return the record at those that are `marks`.
+
+        If it is interrupted, the replications stay where they were.
+        """
+        self.prepare(stage)
+
+        def advance_share(share: Share) -> tuple[Share, list[Any]]:
+            records = []
+            for stop in stops:
+                carry, record = self._programs[stage](self._job, share, self._key, np.int32(stop))
+                share = Share(carry, share.numbers)
+                if stop in marks:
+                    records.append(record)
+            return jax.block_until_ready(share), records
+
+        others = [_threads().submit(advance_share, share) for share in self._shares[1:]]
+        done = [advance_share(self._shares[0]), *(future.result() for future in others)]
+        by_mark = zip(*(records for _, records in done), strict=True)
+        records = [jax.tree.map(self._fetch, *parts) for parts in by_mark]
+        self._shares = [share for share, _ in done]
+        return records
+
+    def outcome(self) -> Outcome:
+        """Where the replications stand. With several hosts, each gets them all."""
+        carries = [share.carry for share in self._shares]
+        return _join(carries, self._replications, self._layout)
+
+    def _numbers(self) -> list[Any]:
+        if self._replications is None:
+            return [None]
+        numbers = np.arange(self._layout.threads * self._layout.per_call, dtype=np.int32)
+        return self._place(np.split(numbers, self._layout.threads), PartitionSpec(AXIS))
+
+    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+        mesh = self._layout.mesh
+        return jax.device_put(tree, NamedSharding(mesh, spec) if mesh else None)
+
+    def _fetch(self, *parts: jax.Array) -> np.ndarray:
+        if not parts[0].is_fully_addressable:
+            parts = (_everywhere(parts[0], self._layout),)
+        whole = np.concatenate([np.asarray(part) for part in parts])
+        return whole[0] if self._replications is None else whole[: self._replications]
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """Compiled calls release the GIL, so threads use every core of one CPU device."""
+    return ThreadPoolExecutor(thread_name_prefix="sajax")
+
+
+def _constrain(tree: Any, layout: Layout, spec: PartitionSpec) -> Any:
+    if layout.mesh is None:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(layout.mesh, spec))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _everywhere(tree: Any, layout: Layout) -> Any:
+    return _constrain(tree, layout, PartitionSpec())
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _start(job: Traceable[Job], params: Params, layout: Layout) -> Carry:
+    carry = Carry.start(job.get().optimizer, params).repeated(layout.per_call)
+    return _constrain(carry, layout, PartitionSpec(AXIS))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _cut(carry: Carry, numbers: jax.Array | None, layout: Layout) -> Carry:
+    if numbers is None:
+        return carry.repeated(1)
+    rows = jnp.minimum(numbers, len(carry.count) - 1)  # The padding copies the last one.
+    return _constrain(jax.tree.map(lambda leaf: leaf[rows], carry), layout, PartitionSpec(AXIS))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _join(carries: list[Carry], replications: int | None, layout: Layout) -> Outcome:
+    carry = jax.tree.map(lambda *parts: jnp.concatenate(parts), *carries)
+    return _everywhere(Outcome.of(carry, replications), layout)
+
+
+def _advance(
+    job: Traceable[Job],
+    share: Share,
+    key: jax.Array,
+    stop: jax.Array,
+    plan: Plan,
+    stage: int,
+    layout: Layout,
+) -> tuple[Carry, Any]:
+    def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stop: jax.Array) -> Any:
+        def advance_tile(tile: Share) -> tuple[Carry, Any]:
+            step = functools.partial(job.get().step, plan, stage)
+            keys = replication_keys(key, tile.numbers)
+            carry = loop.advance(step, tile.carry, keys, stop - tile.carry.count[0])
+            return carry, jax.vmap(job.get().recorded)(carry)
+
+        return _map_tiles(advance_tile, share, layout.tiles)
+
+    if layout.mesh is None:
+        return advance_device(job, share, key, stop)
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.shard_map(
+        advance_device,
+        mesh=layout.mesh,
+        in_specs=(whole, split, whole, whole),
+        out_specs=split,
+        check_vma=False,
+    )(job, share, key, stop)
+
+
+@functools.cache
+def _advance_program(platform: str) -> Any:
+    options = _CPU_OPTIONS if platform == "cpu" else None
+    return jax.jit(_advance, static_argnums=(4, 5, 6), compiler_options=options)
+
+
+def _map_tiles(function: Callable[[Share], Any], share: Share, tiles: int) -> Any:
+    if tiles == 1:
+        return function(share)
+    tiled = jax.tree.map(lambda x: x.reshape(tiles, len(x) // tiles, *x.shape[1:]), share)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(function, tiled))

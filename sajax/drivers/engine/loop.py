@@ -1,0 +1,156 @@
+"""Many steps of many replications, with the gains and the draws computed for a block at a time.
+
+Drawn step by step, random numbers come in short vectors and cost several times more. Drawn ahead,
+they come in long ones, and the loop over the steps is left with little to do.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from sajax.drivers.engine.graph import Batch, Name, evaluate, widest
+from sajax.drivers.engine.stages import Stages, Step
+from sajax.drivers.job import Carry
+
+T = TypeVar("T")
+Values: TypeAlias = dict[Name, Any]
+
+BLOCK_SCALARS = 2**15
+"""The widest array of a block's draws: small enough to stay in a core's cache."""
+_MOST_BLOCK_STEPS = 256
+# XLA vectorises the last axis. Unless the parameters have one this long, the batch goes there.
+_LONG_AXIS = 32
+
+
+def advance(
+    step: Step,
+    carry: Carry,
+    keys: jax.Array,
+    steps: jax.Array,
+    most_steps: int | None = None,
+    block_scalars: int = BLOCK_SCALARS,
+) -> Carry:
+    """Take `steps` steps from a batch of carries, each with its own key.
+
+    Given `most_steps`, a static bound on `steps`, it can be differentiated in reverse mode.
+    """
+    stages = Stages.of(step, jax.tree.map(lambda leaf: leaf[0], carry), keys[0])
+    block = _Block.fit(stages, carry, keys, block_scalars)
+
+    def take_block(index: jax.Array, state: tuple[Values, Values]) -> tuple[Values, Values]:
+        count = jnp.minimum(steps - index * block.length, block.length)
+        return block.take(*state, count, most_steps and block.length)
+
+    blocks = jnp.where(steps > 0, (steps - 1) // block.length + 1, 0)
+    most_blocks = most_steps and math.ceil(most_steps / block.length)
+    clock, rest = _repeat(blocks, take_block, block.unpack(carry), most_blocks)
+    return block.pack(clock | rest, carry)
+
+
+def _repeat(count: jax.Array, body: Callable[[jax.Array, T], T], state: T, most: int | None) -> T:
+    if most is None:
+        return jax.lax.fori_loop(jnp.int32(0), count, body, state)
+
+    def maybe(state: T, i: jax.Array) -> tuple[T, None]:
+        return jax.lax.cond(i < count, body, lambda _, state: state, i, state), None
+
+    return jax.lax.scan(maybe, state, jnp.arange(most, dtype=jnp.int32))[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Block:
+    """A block of `length` steps. The batch is along `draw_axis` in draws, `move_axis` in moves."""
+
+    stages: Stages
+    keys: jax.Array
+    length: int
+    draw_axis: int
+    move_axis: int
+
+    @classmethod
+    def fit(cls, stages: Stages, carry: Carry, keys: jax.Array, scalars: int) -> "_Block":
+        room = max(scalars // (widest(stages.draws) * len(keys)), 1)
+        length = min(2 ** int(math.log2(room)), _MOST_BLOCK_STEPS)
+        longest = max((1, *leaf.shape[1:])[-1] for leaf in jax.tree.leaves(carry.params))
+        draw_axis = 0 if longest >= _LONG_AXIS else -1
+        move_axis = 0 if longest >= min(_LONG_AXIS, len(keys)) else -1
+        return cls(stages, keys, length, draw_axis, move_axis)
+
+    def unpack(self, carry: Carry) -> tuple[Values, Values]:
+        """The clock and the rest. What all replications share is kept once."""
+        values = {
+            name: self._as_batch(leaf, 0) if name in self.stages.varying else leaf[0]
+            for name, leaf in zip(self.stages.following, jax.tree.leaves(carry), strict=True)
+        }
+        return {name: values.pop(name) for name in self.stages.clock}, values
+
+    def pack(self, values: Values, like: Carry) -> Carry:
+        leaves = [
+            jnp.moveaxis(self._widened(values[name]).array, self.move_axis, 0)
+            for name in self.stages.following
+        ]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+    def take(
+        self, clock: Values, rest: Values, count: jax.Array, most: int | None
+    ) -> tuple[Values, Values]:
+        """Take the first `count` steps of the block that starts at `clock`."""
+        stages = self.stages
+        _, clocks = jax.lax.scan(lambda now, _: (self._tick(now), now), clock, length=self.length)
+        gains = evaluate(stages.gains, stages.constants | jax.tree.map(Batch, clocks), 0)
+        draws = self._draw(gains)
+
+        def move(i: jax.Array, rest: Values) -> Values:
+            now = {
+                name: _row(gains[name].array, i) if name in gains else self._drawn(draws[name], i)
+                for name in stages.ahead
+            }
+            values = evaluate(stages.move, stages.constants | now | rest, self.move_axis)
+            moved = {name: values[stages.following[name]] for name in rest}
+            return {
+                n: self._widened(x) if isinstance(rest[n], Batch) else x for n, x in moved.items()
+            }
+
+        last = {name: _row(counts, count - 1) for name, counts in clocks.items()}
+        return self._tick(last), _repeat(count, move, rest, most)
+
+    def _tick(self, clock: Values) -> Values:
+        values = evaluate(self.stages.tick, self.stages.constants | clock, 0)
+        return {name: values[self.stages.following[name]] for name in clock}
+
+    def _draw(self, gains: Values) -> Values:
+        """The draws, with the steps and the replications flattened into one long batch."""
+        keys = jnp.broadcast_to(self.keys[None], (self.length, len(self.keys)))
+        inputs = {self.stages.key: Batch(keys.reshape(-1))}
+        for name in gains.keys() & {name for op in self.stages.draws for name in op.inputs}:
+            inputs[name] = gains[name]
+            if isinstance(gains[name], Batch):
+                repeated = jnp.repeat(gains[name].array, len(self.keys), axis=0)
+                inputs[name] = Batch(jnp.moveaxis(repeated, 0, self.draw_axis))
+        return evaluate(self.stages.draws, inputs, self.draw_axis)
+
+    def _drawn(self, draw: Batch, i: jax.Array) -> Any:
+        size = len(self.keys)
+        axis = self.draw_axis % draw.array.ndim
+        part = jax.lax.dynamic_slice_in_dim(
+            draw.array, i * size, size, axis, allow_negative_indices=False
+        )
+        return self._as_batch(part, axis)
+
+    def _as_batch(self, array: jax.Array, axis: int) -> Any:
+        if len(self.keys) == 1:
+            return array.squeeze(axis)
+        return Batch(jnp.moveaxis(array, axis, self.move_axis))
+
+    def _widened(self, value: Any) -> Batch:
+        if isinstance(value, Batch):
+            return value
+        return Batch(jax.vmap(lambda: value, out_axes=self.move_axis, axis_size=len(self.keys))())
+
+
+def _row(array: jax.Array, i: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)

@@ -1,0 +1,58 @@
+"""A whole run as one JAX computation, for use under `jit`, `vmap` and `grad`."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sajax.base import Params
+from sajax.drivers.engine import loop
+from sajax.drivers.job import Carry, Job, Outcome, replication_keys
+from sajax.drivers.plan import Plan
+
+# An outer `vmap` multiplies the memory of a block by a factor that cannot be seen from here.
+_BLOCK_SCALARS = 2**10
+
+
+def run_traced(
+    job: Job,
+    plan: Plan,
+    params: Params,
+    key: jax.Array,
+    steps: int,
+    replications: int | None,
+    marks: Sequence[int],
+) -> tuple[Outcome, Any]:
+    """The outcome, and the records with a leading axis of marks.
+
+    The steps are cut into about √steps pieces, each computed again on the way back. So reverse
+    mode keeps √steps states and not all of them.
+    """
+    numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
+    keys = replication_keys(key, numbers)
+    carry = Carry.start(job.optimizer, params).repeated(len(keys))
+    length = math.isqrt(steps) + 1
+    stops = np.unique([*range(length, steps, length), *marks, *plan.starts[1:], steps])
+    stops = stops[stops <= steps].astype(np.int32)
+    stages = np.array([plan.stage(max(stop - 1, 0)) for stop in stops])
+
+    def advance(stage: int, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
+        step = functools.partial(job.step, plan, stage)
+        carry = loop.advance(step, carry, keys, count, length, _BLOCK_SCALARS)
+        return carry, jax.vmap(job.recorded)(carry) if marks else None
+
+    counts, records = np.diff(stops, prepend=np.int32(0)), []
+    for stage in np.unique(stages):
+        piece = jax.checkpoint(functools.partial(advance, int(stage)), prevent_cse=False)
+        carry, stage_records = jax.lax.scan(piece, carry, counts[stages == stage])
+        records.append(stage_records)
+
+    def at_marks(*parts: jax.Array) -> jax.Array:
+        chosen = jnp.concatenate(parts)[np.searchsorted(stops, marks)]
+        return chosen[:, 0] if replications is None else chosen
+
+    return Outcome.of(carry, replications), jax.tree.map(at_marks, *records)

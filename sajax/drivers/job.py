@@ -1,0 +1,112 @@
+"""One replication of a run: where it stands, and its step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from sajax import health, trees
+from sajax.base import Oracle, Params
+from sajax.drivers.plan import Plan
+from sajax.health import Health
+from sajax.observers import Observer, OracleObserver, observe_operator, step_key
+from sajax.transforms.averaging import solution
+
+
+class Carry(NamedTuple):
+    """Where one replication stands.
+
+    Attributes:
+        count: The steps taken.
+        params: The iterate.
+        state: The optimizer's state.
+        health: Kept here for an optimizer that is given gradients and does not watch them.
+    """
+
+    count: jax.Array  # type: ignore[assignment]
+    params: Params
+    state: optax.OptState
+    health: Health | None
+
+    @classmethod
+    def start(cls, optimizer: optax.GradientTransformation, params: Params) -> "Carry":
+        state = optimizer.init(params)
+        own_health = None if trees.find(state, Health) else Health.start()
+        return cls(jnp.zeros((), jnp.int32), params, state, own_health)
+
+    def repeated(self, copies: int) -> "Carry":
+        """The carry with a leading axis."""
+        return jax.vmap(lambda: self, axis_size=copies)()
+
+    def solution(self) -> Params:
+        return solution(self.state, self.params)
+
+    def status_code(self) -> jax.Array:
+        return jnp.asarray(health.status((self.state, self.health), self.params), jnp.int32)
+
+
+class Outcome(NamedTuple):
+    """Where the replications stand, what they recommend, and their status codes."""
+
+    carry: Carry
+    solution: Params
+    status: jax.Array
+
+    @classmethod
+    def of(cls, batch: Carry, replications: int | None) -> "Outcome":
+        """From a batch of carries that may be padded. With no `replications`, without the axis."""
+        outcome = jax.vmap(lambda carry: cls(carry, carry.solution(), carry.status_code()))(batch)
+        rows = 0 if replications is None else slice(replications)
+        return jax.tree.map(lambda leaf: leaf[rows], outcome)
+
+
+def replication_keys(key: jax.Array, numbers: jax.Array | None) -> jax.Array:
+    """A key for each replication, whatever their total. An unreplicated run takes `key` itself."""
+    return key[None] if numbers is None else jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+
+
+def step_with_observer(
+    optimizer: optax.GradientTransformation,
+    carry: Carry,
+    key: jax.Array,
+    observer: Observer,
+    **extra_args: Any,
+) -> Carry:
+    """One step of a method that asks for its own observations."""
+    zeros = optax.tree.zeros_like(carry.params)
+    updates, state = optimizer.update(
+        zeros, carry.state, carry.params, key=key, observe=observer, **extra_args
+    )
+    return _moved(carry, updates, state)
+
+
+def _moved(carry: Carry, updates: Params, state: optax.OptState) -> Carry:
+    params = optax.apply_updates(carry.params, updates)
+    # A loop needs fixed dtypes, and some optax states start narrower than they go on.
+    state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, carry.state)
+    return Carry(optax.safe_increment(carry.count), params, state, carry.health)
+
+
+class Job(NamedTuple):
+    """What a run does, apart from where it starts and how long it takes."""
+
+    optimizer: optax.GradientTransformation
+    oracle: Oracle
+    record: Callable[[Params, optax.OptState], Any] | None
+
+    def step(self, plan: Plan, stage: int, carry: Carry, key: jax.Array) -> Carry:
+        if plan.keyword is not None:
+            observer = OracleObserver(self.oracle, stage)
+            oracle = {plan.keyword: self.oracle}
+            return step_with_observer(self.optimizer, carry, key, observer, **oracle)
+        gradient = observe_operator(self.oracle, carry.params, step_key(key, carry.count))
+        gradient = trees.cast_like(gradient, carry.params)
+        if carry.health is not None:
+            carry = carry._replace(health=carry.health.after(trees.magnitude(gradient)))
+        return _moved(carry, *self.optimizer.update(gradient, carry.state, carry.params))
+
+    def recorded(self, carry: Carry) -> Any:
+        """What goes into the trace."""
+        return carry.solution() if self.record is None else self.record(carry.params, carry.state)

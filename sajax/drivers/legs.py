@@ -1,0 +1,40 @@
+"""Cutting a run into legs, between which the host can show progress, save, or be interrupted."""
+
+import bisect
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sajax.drivers.engine.fleet import Fleet
+from sajax.drivers.plan import Plan
+
+LEG_SECONDS = 0.25
+# Nothing is known of an oracle's speed at first, so legs start short.
+_FIRST_LEG_STEPS = 8
+_MOST_GROWTH = 32
+
+
+class Leg(NamedTuple):
+    """The count of steps at the end of a leg, and the record at each of its marks."""
+
+    end: int
+    records: dict[int, Any]
+
+
+def legs(fleet: Fleet, plan: Plan, count: int, steps: int, marks: Sequence[int]) -> Iterator[Leg]:
+    """Advance from `count` to `steps`, and record at the sorted `marks`, none before `count`.
+
+    Where the legs end depends on the machine's speed. The results do not.
+    """
+    length, first_mark = _FIRST_LEG_STEPS, 0
+    while count < steps:
+        stage = plan.stage(count)
+        end = min(count + length, steps, *plan.starts[stage + 1 :])
+        next_mark = bisect.bisect_right(marks, end)
+        passed = marks[first_mark:next_mark]
+        fleet.prepare(stage)
+        began = time.perf_counter()
+        records = fleet.advance(stage, sorted({*passed, end}), passed)
+        growth = min(LEG_SECONDS / (time.perf_counter() - began), _MOST_GROWTH)
+        length, count, first_mark = max(int((end - count) * growth), 1), end, next_mark
+        yield Leg(count, dict(zip(passed, records, strict=True)))

@@ -1,0 +1,121 @@
+"""What an optimizer asks of its oracle, and what that costs, found without running it."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from sajax import arguments, precision
+from sajax.base import Params
+from sajax.observers import Probes
+
+T = TypeVar("T")
+
+MOST_STEPS = 2**31 - 1
+"""Step counts are int32, as in optax."""
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """An optimizer's appetite for observations. Counts are Python integers, and cannot overflow.
+
+    Attributes:
+        keyword: Under which keyword `update` takes the oracle. None if it takes gradients.
+        starts: The count of steps before each stage.
+        costs: The observations that one step of each stage makes.
+    """
+
+    keyword: Literal["value_fn", "operator_fn"] | None
+    starts: tuple[int, ...] = (0,)
+    costs: tuple[int, ...] = (1,)
+
+    def stage(self, count: int) -> int:
+        """The stage of the step that follows `count` others."""
+        return bisect.bisect_right(self.starts, count) - 1
+
+    def observations(self, steps: int) -> int:
+        """The cost of the first `steps` steps."""
+        ends = (*self.starts[1:], steps)
+        return sum(
+            cost * max(min(end, steps) - start, 0)
+            for start, end, cost in zip(self.starts, ends, self.costs, strict=True)
+        )
+
+    def steps_within(self, budget: int) -> int:
+        """The most steps that `budget` pays for. It must pay for one."""
+        budget = arguments.integer("budget", budget)
+        if budget < self.costs[0]:
+            raise ValueError(
+                f"`budget` is {budget}, but one step of this method takes {self.costs[0]} "
+                "observations."
+            )
+        return bisect.bisect_right(range(budget + 1), budget, key=self.observations) - 1
+
+
+class _Counter:
+    """An observer that answers with zeros, and counts what it was asked."""
+
+    def __init__(self) -> None:
+        self.plan = Plan(None, costs=(0,))
+
+    def values(self, probes: Probes) -> jax.Array:
+        self._charge("value_fn", math.prod(probes.shape))
+        return jnp.zeros(probes.shape, precision.widest_dtype(probes.example()))
+
+    def operator(self, params: Params, key: jax.Array) -> Params:
+        self._charge("operator_fn", 1)
+        return optax.tree.zeros_like(params)
+
+    def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
+        before = self.plan
+        costs: list[int] = []
+        if len(before.starts) > 1:
+            raise ValueError("A driver can follow only one growing design in an optimizer.")
+        for stage in stages:
+            self.plan = before
+            result = stage()
+            costs += self.plan.costs
+        self.plan = Plan(self.plan.keyword, tuple(starts), tuple(costs))
+        return result
+
+    def _charge(self, keyword: Literal["value_fn", "operator_fn"], cost: int) -> None:
+        if self.plan.keyword not in (None, keyword):
+            raise ValueError("This optimizer asks for both values and operators of one oracle.")
+        self.plan = Plan(keyword, self.plan.starts, tuple(c + cost for c in self.plan.costs))
+
+
+def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
+    """The plan, from one `update` that is traced and not run."""
+    counter = _Counter()
+
+    def one_step(params: Params) -> None:
+        update = optax.with_extra_args_support(optimizer).update
+        zeros, state = optax.tree.zeros_like(params), optimizer.init(params)
+        try:
+            update(zeros, state, params, key=jax.random.key(0), observe=counter)
+        except TypeError as error:
+            if "required keyword-only" not in str(error):
+                raise
+            raise TypeError(
+                f"A driver gives only gradients, and this optimizer needs more: {error}"
+            ) from error
+
+    jax.eval_shape(one_step, params)
+    return counter.plan if counter.plan.keyword else Plan(None)
+
+
+def count_observations(optimizer: optax.GradientTransformation, params: Params, steps: int) -> int:
+    """How many oracle calls the first `steps` steps of an optimizer make.
+
+    >>> import sajax
+    >>> sajax.count_observations(sajax.fabian(1.0, pairs=2), [0.0, 0.0], steps=10)
+    120
+    """
+    plan = trace_plan(optimizer, arguments.as_floats(params))
+    return plan.observations(arguments.integer("steps", steps, least=0))

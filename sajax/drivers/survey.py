@@ -1,0 +1,62 @@
+"""What a run will take, found by tracing one step. Bad input fails here, before compiling."""
+
+import dataclasses
+
+import jax
+
+from sajax import trees
+from sajax.base import Params
+from sajax.drivers.engine.graph import Graph, widest
+from sajax.drivers.job import Carry, Job
+from sajax.drivers.plan import Plan, trace_plan
+from sajax.drivers.traceable import Traceable
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """The needs of one replication.
+
+    Attributes:
+        plan: Its observations.
+        step_scalars: The size of the widest array in a step.
+        carry_bytes: The size of the parameters and the optimizer's state.
+        record_bytes: The size of one record of the trace.
+        has_effects: Whether a step calls back to Python, and so would show if it were run idly.
+        is_traced: Whether a function in it has closed over a tracer.
+    """
+
+    plan: Plan
+    step_scalars: int
+    carry_bytes: int
+    record_bytes: int
+    has_effects: bool
+    is_traced: bool
+
+
+def survey(job: Traceable[Job], params: Params, key: jax.Array) -> Survey:
+    # The start is concrete here, so that a method can check it against its bounds.
+    jax.eval_shape(lambda: job.get().optimizer.init(params))
+    return _survey.eval_shape(job, params, key)
+
+
+@jax.jit  # For its cache of traces.
+def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey:
+    job = traceable.get()
+    plan = trace_plan(job.optimizer, params)
+
+    def step_and_record(traceable: Traceable[Job], params: Params, key: jax.Array) -> object:
+        job = traceable.get()
+        carry = job.step(plan, 0, Carry.start(job.optimizer, params), key)
+        return carry, job.recorded(carry)
+
+    graph = Graph.trace(step_and_record, traceable, params, key)
+    carry = Carry.start(job.optimizer, params)
+    return Survey(
+        plan=plan,
+        step_scalars=widest(graph.operations) * max(plan.costs) // plan.costs[0],
+        carry_bytes=trees.nbytes(jax.eval_shape(lambda: carry)),
+        record_bytes=trees.nbytes(jax.eval_shape(job.recorded, carry)),
+        has_effects=any(operation.equation.effects for operation in graph.operations),
+        is_traced=trees.is_traced(graph.constants),
+    )
