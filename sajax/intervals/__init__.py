@@ -1,0 +1,1 @@
+"""Confidence intervals for the solution, from one run."""
