@@ -1,10 +1,12 @@
 """Stochastic approximation in JAX: minima and roots from noisy observations."""
 
+from sajax import problems
 from sajax.base import chain
 from sajax.drivers.plan import count_observations
 from sajax.drivers.recording import Trace
 from sajax.drivers.result import RunResult
 from sajax.drivers.run import run
+from sajax.drivers.session import Session
 from sajax.estimators.designs import central, fabian_design, growing_design
 from sajax.estimators.directions import coordinates, gaussian, random_signs, sphere
 from sajax.estimators.finite_difference import finite_difference, grad
@@ -22,6 +24,7 @@ from sajax.transforms.steps import descend, watch
 
 __all__ = [
     "RunResult",
+    "Session",
     "Status",
     "Trace",
     "average",
@@ -42,6 +45,7 @@ __all__ = [
     "one_sided",
     "polyak_ruppert",
     "power_schedule",
+    "problems",
     "project_box",
     "random_signs",
     "robbins_monro",

@@ -78,8 +78,8 @@ def run(
     if needs.is_traced or trees.is_traced((job, params, key)) or _under_jit():
         outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
     else:
-        layout = Layout.choose(copies, needs.step_scalars, params)
-        fleet = Fleet(job, plan, key, replications, Layout(copies) if needs.has_effects else layout)
+        layout = Layout.choose(copies, needs, params)
+        fleet = Fleet(job, plan, key, replications, layout)
         fleet.start(params)
         by_mark: dict[int, Any] = {}
         with progress_bar(plan.observations(steps), progress) as report:

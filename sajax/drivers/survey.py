@@ -6,6 +6,7 @@ import jax
 
 from sajax import trees
 from sajax.base import Params
+from sajax.drivers.engine import hints
 from sajax.drivers.engine.graph import Graph, widest
 from sajax.drivers.job import Carry, Job
 from sajax.drivers.plan import Plan, trace_plan
@@ -22,6 +23,7 @@ class Survey:
         step_scalars: The size of the widest array in a step.
         carry_bytes: The size of the parameters and the optimizer's state.
         record_bytes: The size of one record of the trace.
+        multiplies_matrices: Whether a step has a product with a matrix that is not tiny.
         has_effects: Whether a step calls back to Python, and so would show if it were run idly.
         is_traced: Whether a function in it has closed over a tracer.
     """
@@ -30,6 +32,7 @@ class Survey:
     step_scalars: int
     carry_bytes: int
     record_bytes: int
+    multiplies_matrices: bool
     has_effects: bool
     is_traced: bool
 
@@ -57,6 +60,7 @@ def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey
         step_scalars=widest(graph.operations) * max(plan.costs) // plan.costs[0],
         carry_bytes=trees.nbytes(jax.eval_shape(lambda: carry)),
         record_bytes=trees.nbytes(jax.eval_shape(job.recorded, carry)),
+        multiplies_matrices=hints.multiplies_matrices(graph.operations),
         has_effects=any(operation.equation.effects for operation in graph.operations),
         is_traced=trees.is_traced(graph.constants),
     )

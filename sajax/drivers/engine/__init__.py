@@ -1,5 +1,6 @@
 """Makes many steps of many replications fast. Algorithms know nothing of it.
 
-`loop` reorders the work of a step, which `graph` has taken apart; `draws` has faster forms of JAX's
-random primitives; `placement` spreads replications over cores, devices and hosts.
+`graph` takes a step apart, `stages` sorts its operations, and `loop` runs them in blocks, through
+`batches`, `draws` and `hints`. `fleet` drives that loop from the host, on the cores or devices that
+`layout` picks; `traced` drives it inside a caller's `jit` or `grad`.
 """

@@ -1,18 +1,11 @@
-"""JAX's random primitives in forms that XLA's CPU backend compiles into vector code.
+"""The arithmetic of JAX's random draws, in forms that XLA's CPU backend vectorises well.
 
 They give the same bits, and the same normals up to rounding.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import primitives
-
-from sajax.arguments import GENERATOR
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -24,46 +17,8 @@ _TAIL = (-2.00214257e-04, 1.00950558e-04, 1.34934322e-03, -3.67342844e-03, 5.739
          -7.6224613e-03, 9.43887047e-03, 1.00167406, 2.83297682)  # fmt: skip
 
 
-def faster_form(primitive: Any, args: Sequence[Any], params: Mapping[str, Any]) -> jax.Array | None:
-    """The result of a primitive, if there is a faster way to it."""
-    if primitive is primitives.erf_inv_p and args[0].dtype == np.float32:
-        return _erf_inv(args[0])
-    if primitive is primitives.random_fold_in_p and _is_default(args[0]):
-        return _as_keys(*_hash(args[0], jnp.asarray(args[1], jnp.uint32)))
-    if primitive is primitives.random_split_p and _is_default(args[0]):
-        return _as_keys(*_hash_range(args[0], params["shape"]))
-    if primitive is primitives.random_bits_p and _is_default(args[0]):
-        high, low = _hash_range(args[0], params["shape"])
-        if params["bit_width"] == 64:
-            return (high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64)
-        return (high ^ low).astype(f"uint{params['bit_width']}")
-    return None
-
-
-def _is_default(key: jax.Array) -> bool:
-    return jax.random.key_impl(key) == GENERATOR and jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-
-
-def _as_keys(first: jax.Array, second: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(jnp.stack([first, second], axis=-1), impl=GENERATOR)
-
-
-def _hash_range(keys: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-    counters = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape((1,) * keys.ndim + shape)
-    return _hash(keys.reshape(keys.shape + (1,) * len(shape)), counters)
-
-
-def _hash(keys: jax.Array, counters: jax.Array) -> tuple[jax.Array, jax.Array]:
-    data = jax.random.key_data(keys)
-    words = data[..., 0], data[..., 1]
-    if counters.size > 2 * keys.size:
-        # Or XLA would derive the key again for each counter.
-        words = jax.lax.optimization_barrier(words)
-    return _threefry(*jnp.broadcast_arrays(*words, counters))
-
-
 @jax.jit
-def _threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> tuple[jax.Array, jax.Array]:
+def threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Threefry-2x32 of (0, counter), with its 20 rounds written out. JAX's is a loop on CPU."""
     schedule = key0, key1, key0 ^ key1 ^ _KEY_PARITY
     x, y = key0, counter + key1
@@ -76,7 +31,7 @@ def _threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> tuple[jax
 
 
 @jax.jit
-def _erf_inv(x: jax.Array) -> jax.Array:
+def erf_inv(x: jax.Array) -> jax.Array:
     """XLA's own form spends most of a normal draw in `log1p`, whose accuracy it does not need."""
     w = -jnp.log((1 - x) * (1 + x))
     central = w < 5

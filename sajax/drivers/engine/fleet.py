@@ -11,13 +11,11 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from sajax.base import Params
-from sajax.drivers.engine import loop
+from sajax.drivers.engine import hints, loop
 from sajax.drivers.engine.layout import AXIS, Layout
 from sajax.drivers.job import Carry, Job, Outcome, replication_keys
 from sajax.drivers.plan import Plan
 from sajax.drivers.traceable import Traceable
-
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Share(NamedTuple):
@@ -62,7 +60,7 @@ class Fleet:
         """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
         if stage not in self._programs:
             static = self._plan, stage, self._layout
-            lowered = _advance_program(jax.default_backend()).lower(
+            lowered = _advance_program(self._layout).lower(
                 self._job, self._shares[0], self._key, np.int32(0), *static
             )
             self._programs[stage] = lowered.compile()
@@ -162,7 +160,8 @@ def _advance(
         def advance_tile(tile: Share) -> tuple[Carry, Any]:
             step = functools.partial(job.get().step, plan, stage)
             keys = replication_keys(key, tile.numbers)
-            carry = loop.advance(step, tile.carry, keys, stop - tile.carry.count[0])
+            options = loop.Options(one_kernel=not layout.multiplies_matrices)
+            carry = loop.advance(step, tile.carry, keys, stop - tile.carry.count[0], options)
             return carry, jax.vmap(job.get().recorded)(carry)
 
         return _map_tiles(advance_tile, share, layout.tiles)
@@ -180,8 +179,8 @@ def _advance(
 
 
 @functools.cache
-def _advance_program(platform: str) -> Any:
-    options = _CPU_OPTIONS if platform == "cpu" else None
+def _advance_program(layout: Layout) -> Any:
+    options = hints.compiler_options(layout.tile * layout.step_scalars, layout.multiplies_matrices)
     return jax.jit(_advance, static_argnums=(4, 5, 6), compiler_options=options)
 
 

@@ -1,23 +1,15 @@
-"""A traced function as a flat list of operations, which can be picked apart and run in batches."""
+"""A traced function as a flat list of operations, which can be picked apart."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 from jax.extend import core
 
-from sajax.drivers.engine import draws
-
 Name: TypeAlias = int
-
-
-class Batch(NamedTuple):
-    """A value with a batch axis. Values that are not wrapped are the same for the whole batch."""
-
-    array: jax.Array
 
 
 class Operation(NamedTuple):
@@ -25,11 +17,23 @@ class Operation(NamedTuple):
     inputs: list[Name]
     outputs: list[Name]
 
+    @property
+    def kind(self) -> str:
+        return self.equation.primitive.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the first output."""
+        return _shape(self.equation.outvars[0])
+
+    @property
+    def operand(self) -> Any:
+        """The shape and dtype of the first input."""
+        return self.equation.invars[0].aval
+
     def apply(self, *args: Any) -> list[Any]:
         primitive, params = self.equation.primitive, self.equation.params
         with self.equation.ctx.manager:
-            if (faster := draws.faster_form(primitive, args, params)) is not None:
-                return [faster]
             bound = primitive.get_bind_params(params)
             # Before JAX 0.10, sub-functions came apart from the other parameters.
             functions, params = bound if isinstance(bound, tuple) else ((), bound)
@@ -99,38 +103,23 @@ class Graph:
         return operations[::-1], needed
 
 
-def evaluate(
-    operations: Sequence[Operation], values: dict[Name, Any], axis: int
-) -> dict[Name, Any]:
-    """`values` and the results of the operations, with every batch along `axis`.
+def equations(operations: Iterable[Operation]) -> Iterator[core.JaxprEqn]:
+    """The equations of the operations, and all that are nested in them."""
 
-    One `vmap` round them all would choose the axis itself, and XLA vectorises only the last.
-    """
-    values = dict(values)
+    def within(equation: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
+        yield equation
+        for param in jax.tree.leaves(list(equation.params.values())):
+            for inner in getattr(param, "eqns", ()):
+                yield from within(inner)
+
     for operation in operations:
-        args = [values[name] for name in operation.inputs]
-        axes = [axis if isinstance(arg, Batch) else None for arg in args]
-        if axis in axes:
-            arrays = [arg.array if isinstance(arg, Batch) else arg for arg in args]
-            results = list(map(Batch, jax.vmap(operation.apply, tuple(axes), axis)(*arrays)))
-        else:
-            results = operation.apply(*args)
-        values |= zip(operation.outputs, results, strict=True)
-    return values
+        yield from within(operation.equation)
 
 
-def widest(operations: Sequence[Operation]) -> int:
+def widest(operations: Iterable[Operation]) -> int:
     """The most scalars in any result of the operations, or of those nested in them."""
-
-    def of(equation: core.JaxprEqn) -> int:
-        inner = [of(each) for jaxpr in _nested(equation) for each in jaxpr.eqns]
-        sizes = [math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars]
-        return max([1, *inner, *sizes])
-
-    return max([1, *(of(operation.equation) for operation in operations)])
+    return max([1, *(math.prod(_shape(v)) for each in equations(operations) for v in each.outvars)])
 
 
-def _nested(equation: core.JaxprEqn) -> list[Any]:
-    return [
-        value for value in jax.tree.leaves(list(equation.params.values())) if hasattr(value, "eqns")
-    ]
+def _shape(var: core.Var) -> tuple[int, ...]:
+    return getattr(var.aval, "shape", ())

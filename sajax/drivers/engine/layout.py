@@ -8,12 +8,15 @@ import jax
 import numpy as np
 
 from sajax.base import Params
+from sajax.drivers.survey import Survey
 
 AXIS = "replications"
 
 # The scalars in the widest array of one tile's step: a part of a core's cache, or of a card.
-_TILE_SCALARS = {"cpu": 2**16}
-_ACCELERATOR_TILE_SCALARS = 2**26
+_CPU_TILE_SCALARS = 2**13
+_LARGE_TILE_SCALARS = 2**26
+# Matrix libraries, and vector units across replications, want more than a few at a time.
+_CPU_LEAST_TILE, _CPU_MOST_TILE_SCALARS = 32, 2**18
 # With less in a step than this, a second thread costs more than it brings.
 _THREAD_SCALARS = 32
 
@@ -23,19 +26,23 @@ class Layout:
     """Each of `threads` calls gives every device of `mesh` `tiles` tiles of `tile` replications."""
 
     tile: int
-    tiles: int = 1
-    threads: int = 1
-    mesh: jax.sharding.Mesh | None = None
+    tiles: int
+    threads: int
+    mesh: jax.sharding.Mesh | None
+    step_scalars: int
+    multiplies_matrices: bool
 
     @property
     def per_call(self) -> int:
         return self.tile * self.tiles * (self.mesh.size if self.mesh else 1)
 
     @classmethod
-    def choose(cls, replications: int, step_scalars: int, params: Params) -> "Layout":
-        """A layout for at least so many replications, whose steps each hold so many scalars."""
-        if replications == 1 or _is_placed(params):
-            return cls(replications)
+    def choose(cls, replications: int, needs: Survey, params: Params) -> "Layout":
+        """A layout for at least so many replications."""
+        step_scalars, work = needs.step_scalars, (needs.step_scalars, needs.multiplies_matrices)
+        # An oracle with side effects would show the replications that only pad a layout.
+        if replications == 1 or needs.has_effects or _is_placed(params):
+            return cls(replications, 1, 1, None, *work)
         devices = jax.devices()[:replications] if jax.process_count() == 1 else jax.devices()
         mesh = jax.sharding.Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None
         platform, threads = devices[0].platform, 1
@@ -43,9 +50,15 @@ class Layout:
             threads = min(_cores(), replications, replications * step_scalars // _THREAD_SCALARS)
             threads = max(threads, 1)
         share = math.ceil(replications / (threads * len(devices)))
-        room = _TILE_SCALARS.get(platform, _ACCELERATOR_TILE_SCALARS)
-        tiles = math.ceil(share / max(room // step_scalars, 1))
-        return cls(math.ceil(share / tiles), tiles, threads, mesh)
+        tiles = math.ceil(share / _largest_tile(platform, step_scalars))
+        return cls(math.ceil(share / tiles), tiles, threads, mesh, *work)
+
+
+def _largest_tile(platform: str, step_scalars: int) -> int:
+    if platform != "cpu":
+        return max(_LARGE_TILE_SCALARS // step_scalars, 1)
+    wanted = max(_CPU_TILE_SCALARS // step_scalars, _CPU_LEAST_TILE)
+    return max(min(wanted, _CPU_MOST_TILE_SCALARS // step_scalars), 1)
 
 
 def _is_placed(params: Params) -> bool:

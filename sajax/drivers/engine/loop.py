@@ -5,25 +5,40 @@ they come in long ones, and the loop over the steps is left with little to do.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from sajax.drivers.engine.graph import Batch, Name, evaluate, widest
+from sajax.drivers.engine.batches import Batch, evaluate
+from sajax.drivers.engine.graph import Name, widest
+from sajax.drivers.engine import hints
 from sajax.drivers.engine.stages import Stages, Step
 from sajax.drivers.job import Carry
 
 T = TypeVar("T")
 Values: TypeAlias = dict[Name, Any]
 
-BLOCK_SCALARS = 2**15
-"""The widest array of a block's draws: small enough to stay in a core's cache."""
 _MOST_BLOCK_STEPS = 256
 # XLA vectorises the last axis. Unless the parameters have one this long, the batch goes there.
 _LONG_AXIS = 32
+
+
+class Options(NamedTuple):
+    """How to build the loop.
+
+    Attributes:
+        block_scalars: The widest array of a block's draws. The default stays in a core's cache.
+        most_steps: A static bound on the steps, which lets reverse mode through the loop.
+        one_kernel: Whether the steps may be compiled as `hints.one_kernel`.
+    """
+
+    block_scalars: int = 2**15
+    most_steps: int | None = None
+    one_kernel: bool = False
 
 
 def advance(
@@ -31,22 +46,18 @@ def advance(
     carry: Carry,
     keys: jax.Array,
     steps: jax.Array,
-    most_steps: int | None = None,
-    block_scalars: int = BLOCK_SCALARS,
+    options: Options,
 ) -> Carry:
-    """Take `steps` steps from a batch of carries, each with its own key.
-
-    Given `most_steps`, a static bound on `steps`, it can be differentiated in reverse mode.
-    """
+    """Take `steps` steps from a batch of carries, each with its own key."""
     stages = Stages.of(step, jax.tree.map(lambda leaf: leaf[0], carry), keys[0])
-    block = _Block.fit(stages, carry, keys, block_scalars)
+    block = _Block.fit(stages, carry, keys, options)
 
     def take_block(index: jax.Array, state: tuple[Values, Values]) -> tuple[Values, Values]:
         count = jnp.minimum(steps - index * block.length, block.length)
-        return block.take(*state, count, most_steps and block.length)
+        return block.take(*state, count)
 
     blocks = jnp.where(steps > 0, (steps - 1) // block.length + 1, 0)
-    most_blocks = most_steps and math.ceil(most_steps / block.length)
+    most_blocks = options.most_steps and math.ceil(options.most_steps / block.length)
     clock, rest = _repeat(blocks, take_block, block.unpack(carry), most_blocks)
     return block.pack(clock | rest, carry)
 
@@ -67,18 +78,19 @@ class _Block:
 
     stages: Stages
     keys: jax.Array
+    options: Options
     length: int
     draw_axis: int
     move_axis: int
 
     @classmethod
-    def fit(cls, stages: Stages, carry: Carry, keys: jax.Array, scalars: int) -> "_Block":
-        room = max(scalars // (widest(stages.draws) * len(keys)), 1)
-        length = min(2 ** int(math.log2(room)), _MOST_BLOCK_STEPS)
+    def fit(cls, stages: Stages, carry: Carry, keys: jax.Array, options: Options) -> "_Block":
+        room = max(options.block_scalars // (widest(stages.draws) * len(keys)), 1)
+        length = 2 ** int(math.log2(min(room, options.most_steps or room, _MOST_BLOCK_STEPS)))
         longest = max((1, *leaf.shape[1:])[-1] for leaf in jax.tree.leaves(carry.params))
         draw_axis = 0 if longest >= _LONG_AXIS else -1
         move_axis = 0 if longest >= min(_LONG_AXIS, len(keys)) else -1
-        return cls(stages, keys, length, draw_axis, move_axis)
+        return cls(stages, keys, options, length, draw_axis, move_axis)
 
     def unpack(self, carry: Carry) -> tuple[Values, Values]:
         """The clock and the rest. What all replications share is kept once."""
@@ -95,9 +107,7 @@ class _Block:
         ]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    def take(
-        self, clock: Values, rest: Values, count: jax.Array, most: int | None
-    ) -> tuple[Values, Values]:
+    def take(self, clock: Values, rest: Values, count: jax.Array) -> tuple[Values, Values]:
         """Take the first `count` steps of the block that starts at `clock`."""
         stages = self.stages
         _, clocks = jax.lax.scan(lambda now, _: (self._tick(now), now), clock, length=self.length)
@@ -116,7 +126,12 @@ class _Block:
             }
 
         last = {name: _row(counts, count - 1) for name, counts in clocks.items()}
-        return self._tick(last), _repeat(count, move, rest, most)
+        moves = functools.partial(
+            _repeat, count, move, most=self.options.most_steps and self.length
+        )
+        if self.options.one_kernel and hints.fits_one_kernel(stages.move, len(self.keys)):
+            return self._tick(last), hints.one_kernel(moves, rest)
+        return self._tick(last), moves(rest)
 
     def _tick(self, clock: Values) -> Values:
         values = evaluate(self.stages.tick, self.stages.constants | clock, 0)
@@ -131,6 +146,9 @@ class _Block:
             if isinstance(gains[name], Batch):
                 repeated = jnp.repeat(gains[name].array, len(self.keys), axis=0)
                 inputs[name] = Batch(jnp.moveaxis(repeated, 0, self.draw_axis))
+        # Fused into the draws, the index arithmetic of a repeat would keep them from vectorising.
+        batches = {name: value for name, value in inputs.items() if isinstance(value, Batch)}
+        inputs |= hints.stored(batches)
         return evaluate(self.stages.draws, inputs, self.draw_axis)
 
     def _drawn(self, draw: Batch, i: jax.Array) -> Any:

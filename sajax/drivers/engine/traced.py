@@ -42,7 +42,7 @@ def run_traced(
 
     def advance(stage: int, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
         step = functools.partial(job.step, plan, stage)
-        carry = loop.advance(step, carry, keys, count, length, _BLOCK_SCALARS)
+        carry = loop.advance(step, carry, keys, count, loop.Options(_BLOCK_SCALARS, length))
         return carry, jax.vmap(job.recorded)(carry) if marks else None
 
     counts, records = np.diff(stops, prepend=np.int32(0)), []

@@ -1,0 +1,67 @@
+"""Hints to XLA's CPU compiler. They change no result, and other backends get none."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from sajax.drivers.engine.graph import Operation, equations, widest
+from sajax.drivers.engine.primitives import SELF_CONTAINED
+
+T = TypeVar("T")
+
+_KERNEL_SCALARS = 2**13
+_PARALLEL_SCALARS = 2**17
+_SMALL_MATRIX = 2**8
+
+
+def compiler_options(scalars: int, multiplies_matrices: bool) -> dict[str, Any]:
+    """Options for a loop whose steps work on arrays of up to so many scalars."""
+    if jax.default_backend() != "cpu":
+        return {}
+    skipped = []
+    if scalars < _PARALLEL_SCALARS:
+        skipped.append("cpu-parallel-task-assigner")  # Handing work to a thread would take longer.
+    if not multiplies_matrices:
+        skipped.append("dot-library-rewriter")  # It takes over sums too, and slows short ones.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    return options | ({"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {})
+
+
+def multiplies_matrices(operations: Sequence[Operation]) -> bool:
+    """Whether there is a product large enough to gain from XLA's matrix libraries."""
+    return any(
+        len(var.aval.shape) > 1 and var.aval.size > _SMALL_MATRIX  # type: ignore[attr-defined]
+        for each in equations(operations)
+        if each.primitive.name in ("dot_general", "conv_general_dilated")
+        for var in each.invars
+    )
+
+
+def fits_one_kernel(operations: Sequence[Operation], batch: int) -> bool:
+    """Whether a loop over the operations is small, and needs none of XLA's runtime libraries."""
+    plain = all(each.primitive.name in SELF_CONTAINED for each in equations(operations))
+    return plain and widest(operations) * batch <= _KERNEL_SCALARS
+
+
+def stored(value: T) -> T:
+    """Have `value` computed into memory, once. XLA would fuse across a mere barrier."""
+    return _call(jax.lax.optimization_barrier, value, inlineable="false")
+
+
+def one_kernel(function: Callable[[T], T], value: T) -> T:
+    """Compile a loop into one function. XLA would dispatch each operation, at some 30 ns."""
+    return _call(function, value, inlineable="false", xla_cpu_small_call="true")
+
+
+def _call(function: Callable[[T], T], value: T, **attributes: str) -> T:
+    if jax.default_backend() != "cpu":
+        return function(value)
+
+    def body(value: T) -> T:  # The attributes are for the call, and not for what is in it.
+        with set_xla_metadata(**dict.fromkeys(attributes, "")):
+            return function(value)
+
+    with set_xla_metadata(**attributes):
+        return jax.jit(body)(value)

@@ -1,0 +1,24 @@
+"""JAX's primitives, grouped by name. One that is missing here is only slower."""
+
+BROADCASTING = {
+    *("add", "add_any", "sub", "mul", "div", "rem", "pow", "atan2", "max", "min", "clamp"),
+    *("and", "or", "xor", "shift_left", "shift_right_logical", "shift_right_arithmetic"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "select_n"),
+}
+"""They work entry by entry on several operands."""
+
+REARRANGING = {"broadcast_in_dim", "reshape", "slice", "squeeze", "split", "transpose", "unstack"}
+"""They only move the entries of one operand."""
+
+SELF_CONTAINED = {
+    *BROADCASTING,
+    *REARRANGING,
+    *("abs", "neg", "sign", "not", "floor", "ceil", "round", "is_finite", "nextafter"),
+    *("square", "integer_pow", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "logistic"),
+    *("sin", "cos", "tanh", "erf", "convert_element_type", "reduce_precision"),
+    *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or"),
+    *("argmax", "argmin", "cumsum", "dot_general", "iota", "concatenate", "stack", "pad", "rev"),
+    *("gather", "dynamic_slice", "copy", "stop_gradient", "optimization_barrier"),
+    *("jit", "custom_jvp_call"),
+}
+"""On CPU they compile to plain code, with no call to a runtime library."""

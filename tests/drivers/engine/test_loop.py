@@ -1,0 +1,110 @@
+"""The engine reorders a step and rewrites its draws. The results must be those of a plain loop."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import random
+
+import sajax
+from sajax.drivers.engine import draws
+
+KEY = random.key(3)
+
+
+def by_hand(optimizer, operator, start, steps, replications):
+    def replicate(number):
+        def step(carry, n):
+            x, state = carry
+            gradient = operator(x, random.fold_in(random.fold_in(KEY, number), n))
+            updates, state = optimizer.update(gradient, state, x)
+            return (optax.apply_updates(x, updates), state), None
+
+        return jax.lax.scan(step, (start, optimizer.init(start)), jnp.arange(steps))[0][0]
+
+    return jax.vmap(replicate)(jnp.arange(replications))
+
+
+def many_samplers(x, key):
+    a, b, c, d, e, f = random.split(key, 6)
+    grid = jax.vmap(jax.vmap(random.uniform))(random.split(b, (2, 3)))
+    parts = [
+        grid @ jnp.arange(3.0),
+        random.randint(c, (3,), 0, 7),
+        random.bits(d, (3,), jnp.uint8) / jnp.uint8(255),
+        random.poisson(e, 2.0),  # It loops, and takes no generator but Threefry.
+        random.permutation(f, 4)[0],
+        random.bernoulli(random.fold_in(key, 9), jax.nn.sigmoid(x[0])),
+        random.uniform(random.fold_in(a, jnp.int32(x[0] > 0))),  # A key that waits for x.
+    ]
+    return x + random.normal(a, x.shape) + 0.1 * sum(jnp.sum(p.astype(x.dtype)) for p in parts)
+
+
+def many_operations(x, key):
+    """Most of `primitives.SELF_CONTAINED`, which must compile within one kernel."""
+    y = jnp.tanh(x + random.normal(key, x.shape))
+    parts = [
+        jnp.cumsum(y)[::-1] * jnp.prod(jnp.cos(y)),
+        jnp.outer(y, jnp.sin(y)) @ jax.nn.softmax(y),
+        jnp.pad(y[1:], (1, 0)) + y[jnp.argmax(y)] + jnp.log1p(y**2) + jax.nn.relu(y),
+        jnp.stack([jnp.expm1(y), jax.lax.erf(y)]).min(0) + jax.lax.rsqrt(2 + y) ** y,
+    ]
+    return x + 0.05 * sum(parts)
+
+
+@pytest.mark.parametrize(
+    ("operator", "dimension", "replications"),
+    [
+        (many_samplers, 3, 5),
+        (many_operations, 3, 1),
+        (many_operations, 3, 67),
+        (many_operations, 40, 3),
+    ],
+)
+def test_agrees_with_a_plain_loop(operator, dimension, replications):
+    optimizer = optax.sgd(lambda count: 0.5 / (count.astype(float) + 2), momentum=0.5)
+    start = jnp.linspace(-1, 1, dimension)
+    result = sajax.run(optimizer, operator, start, KEY, steps=300, replications=replications)
+    expected = by_hand(optimizer, operator, start, 300, replications)
+    np.testing.assert_allclose(result.params, expected, atol=2e-4)
+
+
+def test_many_tiles_keep_their_replications_apart():
+    def operator(x, key):
+        return x - random.uniform(key, x.shape)
+
+    optimizer, start = optax.sgd(1.0), jnp.zeros(5)
+    result = sajax.run(optimizer, operator, start, KEY, steps=2, replications=10_001)
+    np.testing.assert_allclose(
+        result.params, by_hand(optimizer, operator, start, 2, 10_001), atol=1e-6
+    )
+
+
+def test_follows_a_generator_setting_that_is_not_the_default():
+    def operator(x, key):
+        return x - random.uniform(key, x.shape)
+
+    optimizer, start = optax.sgd(1.0), jnp.zeros(3)
+    with jax.threefry_partitionable(False):
+        result = sajax.run(optimizer, operator, start, KEY, steps=1, replications=2)
+        np.testing.assert_allclose(result.params, by_hand(optimizer, operator, start, 1, 2))
+
+
+def test_an_optimizer_may_keep_a_key_in_its_state(lenient):
+    def operator(x, key):
+        return x + random.normal(key, x.shape)
+
+    optimizer, start = optax.noisy_sgd(0.1, key=random.key(1)), jnp.ones(2)
+    result = sajax.run(optimizer, operator, start, KEY, steps=20, replications=3)
+    np.testing.assert_allclose(result.params, by_hand(optimizer, operator, start, 20, 3), atol=1e-5)
+
+
+def test_erf_inv_is_as_accurate_as_float32_allows():
+    from scipy.special import erfinv
+
+    edge = np.nextafter(np.float32(1), np.float32(0))
+    x = np.r_[np.linspace(-1, 1, 20_001), 1 - np.geomspace(1e-7, 1e-2, 500), edge].astype(
+        np.float32
+    )
+    np.testing.assert_allclose(draws.erf_inv(x), erfinv(x.astype(np.float64)), rtol=2e-6)
