@@ -1,6 +1,7 @@
 """Stochastic approximation in JAX: minima and roots from noisy observations."""
 
-from sajax import problems
+from sajax import analysis, plot, problems
+from sajax.analysis import compare, sweep
 from sajax.base import chain
 from sajax.drivers.plan import count_observations
 from sajax.drivers.recording import Trace
@@ -12,6 +13,7 @@ from sajax.estimators.directions import coordinates, gaussian, random_signs, sph
 from sajax.estimators.finite_difference import finite_difference, grad
 from sajax.estimators.stencils import one_sided, smoothing_kernel
 from sajax.health import Status, status
+from sajax.intervals.interface import Interval, Reason, interval, is_precise
 from sajax.methods.fabian import fabian, kiefer_wolfowitz
 from sajax.methods.monotone import polyak_ruppert, robbins_monro
 from sajax.methods.spsa import spall_gains, spsa
@@ -23,14 +25,18 @@ from sajax.transforms.constraints import project_box
 from sajax.transforms.steps import descend, watch
 
 __all__ = [
+    "Interval",
+    "Reason",
     "RunResult",
     "Session",
     "Status",
     "Trace",
+    "analysis",
     "average",
     "averaged_params",
     "central",
     "chain",
+    "compare",
     "coordinates",
     "count_observations",
     "descend",
@@ -41,8 +47,11 @@ __all__ = [
     "gaussian",
     "grad",
     "growing_design",
+    "interval",
+    "is_precise",
     "kiefer_wolfowitz",
     "one_sided",
+    "plot",
     "polyak_ruppert",
     "power_schedule",
     "problems",
@@ -57,6 +66,7 @@ __all__ = [
     "spsa",
     "status",
     "subgradient",
+    "sweep",
     "watch",
     "zeroth_order",
 ]

@@ -1,6 +1,7 @@
 """All the replications of a run, advanced from the host."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from sajax.drivers.engine.layout import AXIS, Layout
 from sajax.drivers.job import Carry, Job, Outcome, replication_keys
 from sajax.drivers.plan import Plan
 from sajax.drivers.traceable import Traceable
+
+_SMALL_ARRAY = 2**10
 
 
 class Share(NamedTuple):
@@ -61,7 +64,7 @@ class Fleet:
         if stage not in self._programs:
             static = self._plan, stage, self._layout
             lowered = _advance_program(self._layout).lower(
-                self._job, self._shares[0], self._key, np.int32(0), *static
+                self._job, self._shares[0], self._key, self._calls([0])[0], *static
             )
             self._programs[stage] = lowered.compile()
 
@@ -71,20 +74,24 @@ class Fleet:
         If it is interrupted, the replications stay where they were.
         """
         self.prepare(stage)
+        calls, x64 = self._calls(stops), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
         def advance_share(share: Share) -> tuple[Share, list[Any]]:
             records = []
-            for stop in stops:
-                carry, record = self._programs[stage](self._job, share, self._key, np.int32(stop))
+            for some_stops in calls:
+                with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
+                    carry, record = self._programs[stage](self._job, share, self._key, some_stops)
                 share = Share(carry, share.numbers)
-                if stop in marks:
-                    records.append(record)
+                records.append(record)
             return jax.block_until_ready(share), records
 
         others = [_threads().submit(advance_share, share) for share in self._shares[1:]]
         done = [advance_share(self._shares[0]), *(future.result() for future in others)]
-        by_mark = zip(*(records for _, records in done), strict=True)
-        records = [jax.tree.map(self._fetch, *parts) for parts in by_mark]
+        records = []
+        for some_stops, *parts in zip(calls, *(each for _, each in done), strict=True):
+            if slots := [slot for slot, stop in enumerate(some_stops.tolist()) if stop in marks]:
+                whole = jax.tree.map(self._fetch, *parts)
+                records += [jax.tree.map(operator.itemgetter(slot), whole) for slot in slots]
         self._shares = [share for share, _ in done]
         return records
 
@@ -93,6 +100,11 @@ class Fleet:
         carries = [share.carry for share in self._shares]
         return _join(carries, self._replications, self._layout)
 
+    def _calls(self, stops: Sequence[int]) -> np.ndarray:
+        """The stops, with a row for each compiled call. The slots left over hold -1."""
+        slots = self._layout.slots
+        return np.array([*stops, *[-1] * (-len(stops) % slots)], np.int32).reshape(-1, slots)
+
     def _numbers(self) -> list[Any]:
         if self._replications is None:
             return [None]
@@ -100,14 +112,18 @@ class Fleet:
         return self._place(np.split(numbers, self._layout.threads), PartitionSpec(AXIS))
 
     def _place(self, tree: Any, spec: PartitionSpec) -> Any:
-        mesh = self._layout.mesh
-        return jax.device_put(tree, NamedSharding(mesh, spec) if mesh else None)
+        if self._layout.mesh is not None:
+            return jax.device_put(tree, NamedSharding(self._layout.mesh, spec))
+        # A compiled call takes a small NumPy array faster than `device_put` does.
+        return jax.tree.map(lambda x: jax.device_put(x) if x.size > _SMALL_ARRAY else x, tree)
 
     def _fetch(self, *parts: jax.Array) -> np.ndarray:
+        """One leaf of a call's records from every share, with the slots first."""
         if not parts[0].is_fully_addressable:
             parts = (_everywhere(parts[0], self._layout),)
         whole = np.concatenate([np.asarray(part) for part in parts])
-        return whole[0] if self._replications is None else whole[: self._replications]
+        whole = whole.swapaxes(0, 1)
+        return whole[:, 0] if self._replications is None else whole[:, : self._replications]
 
 
 @functools.cache
@@ -151,23 +167,28 @@ def _advance(
     job: Traceable[Job],
     share: Share,
     key: jax.Array,
-    stop: jax.Array,
+    stops: jax.Array,
     plan: Plan,
     stage: int,
     layout: Layout,
 ) -> tuple[Carry, Any]:
-    def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stop: jax.Array) -> Any:
+    def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stops: jax.Array) -> Any:
+        step = functools.partial(job.get().step, plan, stage)
+        options = loop.Options(one_kernel=not layout.multiplies_matrices)
+
         def advance_tile(tile: Share) -> tuple[Carry, Any]:
-            step = functools.partial(job.get().step, plan, stage)
             keys = replication_keys(key, tile.numbers)
-            options = loop.Options(one_kernel=not layout.multiplies_matrices)
-            carry = loop.advance(step, tile.carry, keys, stop - tile.carry.count[0], options)
-            return carry, jax.vmap(job.get().recorded)(carry)
+            return _visit(
+                lambda carry, stop: loop.advance(step, carry, keys, stop - carry.count[0], options),
+                jax.vmap(job.get().recorded),
+                tile.carry,
+                stops,
+            )
 
         return _map_tiles(advance_tile, share, layout.tiles)
 
     if layout.mesh is None:
-        return advance_device(job, share, key, stop)
+        return advance_device(job, share, key, stops)
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(
         advance_device,
@@ -175,7 +196,26 @@ def _advance(
         in_specs=(whole, split, whole, whole),
         out_specs=split,
         check_vma=False,
-    )(job, share, key, stop)
+    )(job, share, key, stops)
+
+
+def _visit(
+    advance: Callable[[Carry, jax.Array], Carry],
+    record: Callable[[Carry], Any],
+    carry: Carry,
+    stops: jax.Array,
+) -> tuple[Carry, Any]:
+    """Advance to each stop that is not -1, and record in its slot, the second axis."""
+
+    def visit(slot: jax.Array, state: tuple[Carry, Any]) -> tuple[Carry, Any]:
+        carry = advance(state[0], stops[slot])
+        return carry, jax.tree.map(lambda r, new: r.at[:, slot].set(new), state[1], record(carry))
+
+    def blank(leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        return jnp.zeros((leaf.shape[0], len(stops), *leaf.shape[1:]), leaf.dtype)
+
+    records = jax.tree.map(blank, jax.eval_shape(record, carry))
+    return jax.lax.fori_loop(0, jnp.sum(stops >= 0), visit, (carry, records))
 
 
 @functools.cache

@@ -19,16 +19,22 @@ _LARGE_TILE_SCALARS = 2**26
 _CPU_LEAST_TILE, _CPU_MOST_TILE_SCALARS = 32, 2**18
 # With less in a step than this, a second thread costs more than it brings.
 _THREAD_SCALARS = 32
+# A call costs as much as hundreds of short steps, so one call serves many marks if they are small.
+_MOST_SLOTS, _CALL_BYTES = 16, 2**20
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Each of `threads` calls gives every device of `mesh` `tiles` tiles of `tile` replications."""
+    """Each of `threads` calls gives every device of `mesh` `tiles` tiles of `tile` replications.
+
+    A call stops to record up to `slots` times. The other attributes are those of the `Survey`.
+    """
 
     tile: int
     tiles: int
     threads: int
     mesh: jax.sharding.Mesh | None
+    slots: int
     step_scalars: int
     multiplies_matrices: bool
 
@@ -39,7 +45,9 @@ class Layout:
     @classmethod
     def choose(cls, replications: int, needs: Survey, params: Params) -> "Layout":
         """A layout for at least so many replications."""
-        step_scalars, work = needs.step_scalars, (needs.step_scalars, needs.multiplies_matrices)
+        slots = min(max(_CALL_BYTES // max(replications * needs.record_bytes, 1), 1), _MOST_SLOTS)
+        step_scalars = needs.step_scalars
+        work = slots, step_scalars, needs.multiplies_matrices
         # An oracle with side effects would show the replications that only pad a layout.
         if replications == 1 or needs.has_effects or _is_placed(params):
             return cls(replications, 1, 1, None, *work)

@@ -108,3 +108,14 @@ def test_erf_inv_is_as_accurate_as_float32_allows():
         np.float32
     )
     np.testing.assert_allclose(draws.erf_inv(x), erfinv(x.astype(np.float64)), rtol=2e-6)
+
+
+def test_threads_follow_a_float64_setting_that_is_local_to_the_caller():
+    def operator(x, key):
+        return x - 1 - 1e-12
+
+    with jax.enable_x64(True):
+        result = sajax.run(
+            sajax.robbins_monro(1.0), operator, np.zeros(8), KEY, steps=3, replications=64
+        )
+    np.testing.assert_allclose(np.asarray(result.params) - 1, 1e-12, rtol=1e-3)
