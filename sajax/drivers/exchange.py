@@ -98,7 +98,9 @@ class Exchange:
         if values is None:
             values = np.zeros(cost, self.dtype)
         words = np.concatenate((self._settings, carry, header, values.view(WORD)))
-        words = np.asarray((self._programs.get(stage) or self._compile(stage, words))(words))
+        program = self._programs.get(stage) or self._prepare(stage)
+        with jax.enable_x64(self._x64):
+            words = np.asarray(program(words))
         end = len(carry)
         return Turn(words[:end], words[end : end + cost], words[end + cost :].view(self.dtype))
 
@@ -108,15 +110,18 @@ class Exchange:
             outcome = _outcome(self._forms.carry, carry)
         return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), outcome)
 
+    def carry_shapes(self) -> Carry:
+        """The shape and dtype of each leaf of the carry."""
+        return self._forms.carry.structure.unflatten(self._forms.carry.leaves)
+
     def words(self, carry: Carry) -> np.ndarray:
         """The inverse of `outcome(...).carry`."""
         with jax.enable_x64(self._x64):
             return np.asarray(_pack(carry))
 
-    def _compile(self, stage: int, words: np.ndarray) -> Callable[[np.ndarray], jax.Array]:
+    def _prepare(self, stage: int) -> Callable[[np.ndarray], jax.Array]:
         self.check_size(stage)
-        with jax.enable_x64(self._x64):
-            self._programs[stage] = _turn.lower(self._forms, stage, words).compile()
+        self._programs[stage] = _program(self._forms, stage)
         return self._programs[stage]
 
 
@@ -141,11 +146,16 @@ def _outcome(form: Form, words: jax.Array) -> Outcome:
     return Outcome(carry, carry.solution(), carry.status_code())
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.lru_cache(maxsize=256)
+def _program(forms: _Forms, stage: int) -> Callable[[np.ndarray], jax.Array]:
+    """As a static argument, `forms` would be hashed at every step."""
+    return jax.jit(functools.partial(_turn, forms, stage))
+
+
 def _turn(forms: _Forms, stage: int, words: jax.Array) -> jax.Array:
     (traceable, key), words = forms.settings.unpack(words)
     carry, words = forms.carry.unpack(words)
-    told, spent, words = words[0] != 0, words[1], words[2:]
+    told, spent, words = words[0] != 0, _in_this_thread(words[1]), words[2:]
     values, _ = Form.of(np.zeros(forms.plan.costs[stage], forms.dtype)).unpack(words)
 
     def step(carry: Carry, observer: Any) -> Carry:
@@ -159,6 +169,18 @@ def _turn(forms: _Forms, stage: int, words: jax.Array) -> jax.Array:
         points, streams = asked.args[0].map(lambda point, stream: (_flat(point), stream))
     seeds = _shuffle(spent + streams.astype(WORD), jax.random.key_data(key))
     return pack((carry, seeds, points))
+
+
+def _in_this_thread(spent: jax.Array) -> jax.Array:
+    """`spent`, by way of a callback that is never reached, as it is always below `SEEDS`.
+
+    JAX's CPU backend hands a call to a worker thread, and waking two threads takes several times
+    as long as a small step. It runs a program that holds a callback on the spot.
+    """
+    if jax.default_backend() != "cpu":
+        return spent
+    call_back = functools.partial(jax.pure_callback, np.asarray, jax.ShapeDtypeStruct((), WORD))
+    return jax.lax.cond(spent < np.uint32(SEEDS), lambda word: word, call_back, spent)
 
 
 def _flat(point: Params) -> jax.Array:

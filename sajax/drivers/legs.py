@@ -2,7 +2,7 @@
 
 import bisect
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sajax.drivers.engine.fleet import Fleet
@@ -21,13 +21,21 @@ class Leg(NamedTuple):
     records: dict[int, Any]
 
 
-def legs(fleet: Fleet, plan: Plan, count: int, steps: int, marks: Sequence[int]) -> Iterator[Leg]:
+def legs(
+    fleet: Fleet,
+    plan: Plan,
+    count: int,
+    steps: int,
+    marks: Sequence[int],
+    agree: Callable[[float], float],
+) -> Iterator[Leg]:
     """Advance from `count` to `steps`, and record at the sorted `marks`, none before `count`.
 
-    Where the legs end depends on the machine's speed. The results do not.
+    Where the legs end depends on the machine's speed. The results do not. Hosts `agree` on
+    how long a leg took, and so end the next one together.
     """
     length, first_mark = _FIRST_LEG_STEPS, 0
-    while count < steps:
+    while count < steps or first_mark < len(marks):
         stage = plan.stage(count)
         end = min(count + length, steps, *plan.starts[stage + 1 :])
         next_mark = bisect.bisect_right(marks, end)
@@ -35,6 +43,6 @@ def legs(fleet: Fleet, plan: Plan, count: int, steps: int, marks: Sequence[int])
         fleet.prepare(stage)
         began = time.perf_counter()
         records = fleet.advance(stage, sorted({*passed, end}), passed)
-        growth = min(LEG_SECONDS / (time.perf_counter() - began), _MOST_GROWTH)
+        growth = min(LEG_SECONDS / agree(time.perf_counter() - began), _MOST_GROWTH)
         length, count, first_mark = max(int((end - count) * growth), 1), end, next_mark
         yield Leg(count, dict(zip(passed, records, strict=True)))

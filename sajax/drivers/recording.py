@@ -76,9 +76,20 @@ def choose_marks(marks: Any, steps: int, record_bytes: int) -> list[int]:
 
 
 def _default_marks(steps: int, room: int) -> list[int]:
-    """The same grid for every length of run, so that an extended trace is an unbroken one's."""
+    """A longer run has no early mark that a shorter one lacks, so that a trace can be extended."""
     powers = range(math.ceil(MARKS_A_DECADE * math.log10(steps)))
-    marks = sorted({round(10 ** (power / MARKS_A_DECADE)) for power in powers} | {steps})
-    if room < min(len(marks), _FEWEST_USEFUL_MARKS):
+    grid = sorted({round(10 ** (power / MARKS_A_DECADE)) for power in powers} - {steps})
+    if room < min(len(grid) + 1, _FEWEST_USEFUL_MARKS):
         return []
-    return marks[:: -math.ceil(len(marks) / room)][::-1]
+    while len(grid) >= room:
+        grid = grid[::2]
+    return [*grid, steps]
+
+
+def kept_records(records: dict[int, Any], marks: Sequence[int], count: int) -> dict[int, Any]:
+    """Of the records of `count` earlier steps, those that a run with these `marks` goes on with.
+
+    That is the ones an unbroken run would have. If some of them were never taken, it is all.
+    """
+    wanted = {mark for mark in marks if mark < count or mark in records}
+    return {mark: records[mark] for mark in sorted(wanted)} if wanted <= set(records) else records

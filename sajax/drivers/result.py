@@ -1,6 +1,6 @@
 """What `run` returns."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -8,6 +8,7 @@ import optax
 
 from sajax import health, trees
 from sajax.base import Params, pytree, static
+from sajax.drivers.identity import Origin
 from sajax.drivers.job import Outcome
 from sajax.drivers.recording import Trace
 from sajax.health import Status
@@ -29,6 +30,8 @@ class RunResult:
     steps: int = static()
     observations: int = static()
     replications: int | None = static()
+    # For `resume=`. It is no part of the pytree, so results of different runs have one structure.
+    _origin: ClassVar[Origin | None] = None
 
     @property
     def params(self) -> Params:

@@ -9,12 +9,11 @@ import optax
 
 from sajax import arguments, trees
 from sajax.base import Oracle, Params
-from sajax.drivers.engine.fleet import Fleet
-from sajax.drivers.engine.layout import Layout
+from sajax.drivers.checkpoints import DEFAULT_INTERVAL, Folder
+from sajax.drivers.course import Course
 from sajax.drivers.engine.traced import run_traced
 from sajax.drivers.job import Job
-from sajax.drivers.legs import legs
-from sajax.drivers.plan import MOST_STEPS, Plan
+from sajax.drivers.limits import count_steps
 from sajax.drivers.progress import progress_bar
 from sajax.drivers.recording import Trace, choose_marks
 from sajax.drivers.result import RunResult
@@ -34,6 +33,9 @@ def run(
     marks: int | Sequence[int] | None = None,
     record: Callable[[Params, optax.OptState], Any] | None = None,
     progress: bool | None = None,
+    checkpoint: Folder | None = None,
+    checkpoint_interval: float = DEFAULT_INTERVAL,
+    resume: RunResult | None = None,
 ) -> RunResult:
     """Run an optimizer on a noisy oracle, once or many times, on every core or device.
 
@@ -55,6 +57,11 @@ def run(
             default there are ten a decade, thinned if the trace would exceed 128 MiB.
         record: `(params, state)` to what is recorded. By default, the solution.
         progress: Whether to show a progress bar. By default one appears after three seconds.
+        checkpoint: A folder in which to save the run. The same call again continues from there,
+            and one with more `steps` or `budget` extends it.
+        checkpoint_interval: The seconds between saves. There is one at the end and on Ctrl-C too.
+        resume: The result of the same call with fewer `steps` or a smaller `budget`, to extend.
+            After Ctrl-C, the `KeyboardInterrupt` holds what was done as its `result`.
 
     >>> import jax, sajax
     >>> def operator(x, key):
@@ -64,50 +71,34 @@ def run(
     >>> result.solution.shape, round(float(result.solution.mean()), 1), bool(result.ok.all())
     ((64,), 3.0, True)
     """
-    _check(optimizer, oracle, record, steps, budget)
+    _check(optimizer, oracle, record)
     params, key = arguments.as_start(params), arguments.as_key(key)
     if replications is not None:
         replications = arguments.integer("replications", replications)
-    copies, replicated = replications or 1, replications is not None
     job = Traceable.of(Job(optimizer, oracle, record))
     needs = survey(job, params, key)
     plan = needs.plan
-    steps = _count_steps(plan, steps, budget)
-    marks = choose_marks(marks, steps, copies * needs.record_bytes)
+    steps = count_steps(plan, steps, budget)
+    marks = choose_marks(marks, steps, (replications or 1) * needs.record_bytes)
 
     if needs.is_traced or trees.is_traced((job, params, key)) or _under_jit():
+        if checkpoint is not None or resume is not None:
+            raise ValueError("`checkpoint` and `resume` do not work under `jit`, `vmap` or `grad`.")
         outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
-    else:
-        layout = Layout.choose(copies, needs, params)
-        fleet = Fleet(job, plan, key, replications, layout)
-        fleet.start(params)
-        by_mark: dict[int, Any] = {}
-        with progress_bar(plan.observations(steps), progress) as report:
-            for leg in legs(fleet, plan, 0, steps, marks):
-                by_mark |= leg.records
-                report(plan.observations(leg.end))
-        outcome = fleet.outcome()
-        records = jax.tree.map(lambda *x: np.stack(x), *by_mark.values()) if marks else None
-    trace = Trace.of(records, marks, plan, replicated)
-    return RunResult(outcome, trace, steps, plan.observations(steps), replications)
+        trace = Trace.of(records, marks, plan, replications is not None)
+        return RunResult(outcome, trace, steps, plan.observations(steps), replications)
+    course = Course(job, needs, params, key, replications, checkpoint, checkpoint_interval)
+    course.begin(resume, steps, marks)
+    with progress_bar(plan.observations(steps), progress) as report:
+        return course.finish(steps, marks, report)
 
 
-def _check(optimizer: Any, oracle: Any, record: Any, steps: Any, budget: Any) -> None:
+def _check(optimizer: Any, oracle: Any, record: Any) -> None:
     arguments.require_optimizer(optimizer)
     if not callable(oracle):
         raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
     if record is not None and not callable(record):
         raise TypeError(f"`record` must be a function `(params, state)`, got {record!r}.")
-    if (steps is None) == (budget is None):
-        raise ValueError("Give one of `steps` and `budget`, and not both.")
-
-
-def _count_steps(plan: Plan, steps: int | None, budget: int | None) -> int:
-    count = arguments.integer("steps", steps) if budget is None else plan.steps_within(budget)
-    if count > MOST_STEPS:
-        name = "steps" if budget is None else "budget"
-        raise ValueError(f"`{name}` asks for {count:,} steps, and the limit is {MOST_STEPS:,}.")
-    return count
 
 
 def _under_jit() -> bool:

@@ -12,14 +12,10 @@ def as_value(value: Any) -> float:
     """One real number, from any type that holds exactly one."""
     if isinstance(value, float):
         return value
-    if isinstance(value, tuple | dict) or np.size(value) != 1:
-        raise TypeError(f"Each observation must be one real number, got {value!r}.")
-    item = np.asarray(value).item()
-    if isinstance(item, complex) or not hasattr(item, "__float__"):
-        raise TypeError(
-            f"Each observation must be one real number, got {value!r}. For one that failed, use NaN."
-        )
-    return float(item)
+    items = np.ravel(value).tolist() if hasattr(value, "__array__") else [value]
+    if len(items) != 1 or isinstance(items[0], complex) or not hasattr(items[0], "__float__"):
+        raise TypeError(f"An observation must be one real number, or NaN, got {value!r}.")
+    return float(items[0])
 
 
 def as_values(values: Any, count: int) -> np.ndarray:

@@ -1,0 +1,115 @@
+"""One save on disk: Orbax's arrays, and a manifest that vouches for every byte.
+
+The layout is described in docs/checkpoints.md. A change to it needs a new `FORMAT`, and a reader
+for the old one.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+FORMAT = 1
+_MANIFEST, _MANIFEST_DIGEST, _ARRAYS = "manifest.json", "manifest.sha256", "arrays"
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, or belongs to another run. It is left as it was."""
+
+
+def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Create the save `path`, whole or not at all. `facts` go into its manifest."""
+    draft = path.with_name(f"{path.name}.partial")
+    if draft.exists():
+        shutil.rmtree(draft)
+    with checkpointer() as orbax:
+        # Orbax refuses empty arrays, and the manifest says all there is to say of them.
+        orbax.save(draft / _ARRAYS, {str(i): x for i, x in enumerate(arrays.values()) if x.size})
+    listed = [{"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()]
+    files = sorted(file for file in draft.rglob("*") if file.is_file())
+    digests = {file.relative_to(draft).as_posix(): _digest(file) for file in files}
+    manifest = {"format": FORMAT, **facts, "arrays": listed, "files": digests}
+    (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1))
+    (draft / _MANIFEST_DIGEST).write_text(_digest(draft / _MANIFEST))
+    for entry in (*draft.rglob("*"), draft):
+        _flush(entry)
+    draft.rename(path)
+    _flush(path.parent)
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The manifest and the arrays of a save, once every file has been checked."""
+    manifest = _read_manifest(path)
+    for name, digest in manifest["files"].items():
+        _verify(path, name, digest)
+    with checkpointer() as orbax:
+        stored = orbax.restore(path / _ARRAYS)
+    return manifest, {
+        each["name"]: np.asarray(stored.get(str(i), ()), each["dtype"]).reshape(each["shape"])
+        for i, each in enumerate(manifest["arrays"])
+    }
+
+
+def checkpointer() -> Any:
+    """An Orbax checkpointer that waits for no other process."""
+    try:
+        import orbax.checkpoint as ocp  # Here, to keep `import sajax` light.
+    except ImportError as error:
+        raise ImportError(
+            "Checkpoints need Orbax: install sajax's `checkpoint` extra, or `orbax-checkpoint`."
+        ) from error
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+        is_newer = manifest["format"] > FORMAT
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        raise _damaged(path, f"{_MANIFEST} cannot be read") from error
+    if is_newer:
+        raise CheckpointError(
+            f"The checkpoint {path} has format {manifest['format']}, and this release reads up to "
+            f"{FORMAT}. Upgrade sajax."
+        )
+    if not (path / _MANIFEST_DIGEST).is_file():
+        raise _damaged(path, f"{_MANIFEST_DIGEST} is missing")
+    _verify(path, _MANIFEST, (path / _MANIFEST_DIGEST).read_text("ascii", "replace"))
+    return manifest
+
+
+def _verify(path: Path, name: str, digest: str) -> None:
+    if not (path / name).is_file():
+        raise _damaged(path, f"{name} is missing")
+    if _digest(path / name) != digest:
+        raise _damaged(path, f"{name} does not match its checksum")
+
+
+def _damaged(path: Path, cause: str) -> CheckpointError:
+    return CheckpointError(
+        f"The checkpoint {path} is damaged: {cause}. Restore it from a copy, or start anew in "
+        "another folder."
+    )
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _flush(path: Path) -> None:
+    """Or after a power cut, the old save could be gone and the new one not yet on the disk."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
