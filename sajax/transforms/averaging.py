@@ -113,6 +113,61 @@ def average(
     return as_transform(_Average(schedule, degree, arguments.integer("start", start, least=0)))
 
 
+def polynomial_average(degree: Scalar = 3) -> Transform:
+    """`average(degree=degree)`: the j-th iterate weighs about j^degree, so a bad start fades.
+
+    The price, once the start is forgotten, is `(degree + 1)² / (2 degree + 1)` times the variance
+    of the uniform average.
+
+    >>> import optax, sajax
+    >>> optimizer = optax.chain(sajax.robbins_monro(0.1), sajax.polynomial_average())
+    """
+    return average(degree=degree)
+
+
+class TailAverageState(NamedTuple):
+    """The average in use, and a younger one that replaces it whenever the count doubles."""
+
+    average: AverageState
+    successor: RunningSum
+
+
+@pytree
+class _TailAverage:
+    def init(self, params: Params) -> TailAverageState:
+        first = AverageState(jnp.zeros((), jnp.int32), RunningSum.start(params), None)
+        return TailAverageState(first, RunningSum.start(params))
+
+    def update(
+        self, updates: Params, state: TailAverageState, params: Params = None, **extra_args: Any
+    ) -> tuple[Params, TailAverageState]:
+        arguments.require_params(params, "tail_average")
+        count = state.average.count
+        power = jnp.minimum(count, jnp.int32(1) << (31 - jax.lax.clz(count | 1)))
+        mean = optax.tree.where(count == power, state.successor, state.average.mean)
+        mean = mean.toward(params, 1 / ((count - power // 2).astype(float) + 1))
+        successor = state.successor.toward(params, 1 / ((count - power).astype(float) + 1))
+        in_use = AverageState(optax.safe_increment(count), mean, None)
+        return updates, TailAverageState(in_use, successor)
+
+
+def tail_average() -> Transform:
+    """Average the last half to three quarters of the iterates, however many there will be.
+
+    It covers x_s to x_k, where 2s is the largest power of two that is at most k. If the number of
+    steps is known, `average(start=steps // 2)` is an exact half, in half the memory.
+
+    >>> import sajax
+    >>> optimizer = sajax.tail_average()
+    >>> state = optimizer.init(0.0)
+    >>> for x in [99.0, 99.0, 1.0, 2.0, 6.0]:
+    ...     _, state = optimizer.update(0.0, state, x)
+    >>> float(sajax.averaged_params(state))
+    3.0
+    """
+    return as_transform(_TailAverage())
+
+
 def averaged_params(state: optax.OptState) -> Params:
     """The average that an optimizer's state holds, at any depth, in float32 or wider.
 

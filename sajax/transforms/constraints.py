@@ -1,21 +1,53 @@
 """Chain members that keep the iterates feasible. They stand after the step."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import optax
 
-from sajax import arguments
+from sajax import arguments, precision, trees
 from sajax.base import Params, Transform, as_transform, pytree
 from sajax.bounds import Box, as_box
 
 
-def _refuse_look_ahead(extra_args: dict[str, Any], name: str) -> None:
+def refuse_look_ahead(extra_args: dict[str, Any], name: str) -> None:
+    """Refuse to constrain a method whose observations would escape the constraint."""
     if "operator_fn" in extra_args:
         raise ValueError(
             f"`{name}` cannot follow a method that calls the operator itself: it would leave the "
             "look-ahead unconstrained, which converges to a wrong point. Give that method "
-            "`bounds=` or `projection=`."
+            "`bounds=`, or give `extragradient` its `projection=` or `prox=`."
         )
+
+
+def landing(updates: Params, params: Params) -> Params:
+    """Where `optax.apply_updates` will land, in the working dtypes."""
+
+    def land(update: Any, leaf: Any) -> jax.Array:
+        start = precision.widen(leaf)
+        return precision.round_like(start + jnp.asarray(update, start.dtype), leaf)
+
+    return jax.tree.map(land, updates, params)
+
+
+def confine(updates: Params, params: Params, lower: Params, upper: Params) -> Params:
+    """Cut `updates` short, to land between limits that are in the working dtypes."""
+    return Box((lower, upper), (lower, upper)).confine(updates, params)
+
+
+def call_leniently(function: Callable[..., Params], point: Params, *args: Any) -> Params:
+    """Call a projection or a prox, and return its result in the dtypes of `point`."""
+    # Those of optax mix integers with floats, which strict promotion would refuse.
+    with jax.numpy_dtype_promotion("standard"):
+        result = function(point, *args)
+    if jax.tree.map(jnp.shape, result) != jax.tree.map(jnp.shape, point):
+        raise ValueError(
+            "A `projection` or a `prox` must return a pytree like the parameters, of shape "
+            f"{jax.tree.map(jnp.shape, point)}, got {jax.tree.map(jnp.shape, result)}."
+        )
+    return trees.cast_like(result, point)
 
 
 @pytree
@@ -30,7 +62,7 @@ class _ProjectBox:
         self, updates: Params, state: optax.EmptyState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, optax.EmptyState]:
         arguments.require_params(params, "project_box")
-        _refuse_look_ahead(extra_args, "project_box")
+        refuse_look_ahead(extra_args, "project_box")
         return self.box.confine(updates, params), state
 
 
@@ -49,3 +81,47 @@ def project_box(lower: Any, upper: Any) -> Transform:
     box = as_box((lower, upper))
     assert box is not None
     return as_transform(_ProjectBox(box))
+
+
+@pytree
+class _Project:
+    projection: Callable[[Params], Params]
+
+    def init(self, params: Params) -> optax.EmptyState:
+        return optax.EmptyState()
+
+    def update(
+        self, updates: Params, state: optax.EmptyState, params: Params = None, **extra_args: Any
+    ) -> tuple[Params, optax.EmptyState]:
+        arguments.require_params(params, "project")
+        refuse_look_ahead(extra_args, "project")
+        free = landing(updates, params)
+        target = call_leniently(self.projection, free)
+        # Each coordinate goes at least as far as the projection took it, so rounding errs inward.
+        lower = jax.tree.map(lambda x, to: jnp.where(to <= x, -jnp.inf, to), free, target)
+        upper = jax.tree.map(lambda x, to: jnp.where(to >= x, jnp.inf, to), free, target)
+        return confine(updates, params, lower, upper), state
+
+
+def project(projection: Callable[[Params], Params]) -> Transform:
+    """Change the updates, so that each new iterate is `projection(params + updates)`.
+
+    It stands after the step, and constrains iterates only. The start need not be in the set.
+
+    Args:
+        projection: From parameters to the nearest point of a set: any of `optax.projections`,
+            with its other arguments bound by `functools.partial`.
+
+    >>> import jax.numpy as jnp, optax, sajax
+    >>> onto_simplex = sajax.project(optax.projections.projection_simplex)
+    >>> optimizer, x = sajax.chain(sajax.robbins_monro(1.0), onto_simplex), jnp.array([0.5, 0.5])
+    >>> updates, _ = optimizer.update(jnp.array([0.5, 0.0]), optimizer.init(x), x)
+    >>> optax.apply_updates(x, updates).tolist()
+    [0.25, 0.75]
+    """
+    if not callable(projection):
+        raise TypeError(
+            "`projection` must be a function of the parameters, such as "
+            f"`optax.projections.projection_simplex`, got {projection!r}."
+        )
+    return as_transform(_Project(projection))

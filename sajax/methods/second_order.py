@@ -1,0 +1,163 @@
+"""Second-order SPSA: Newton steps from noisy values."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from sajax import arguments, precision, trees, vectors
+from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
+from sajax.bounds import Bounds
+from sajax.estimators.curvature import REACH, Differences, QuadraticModel, observe_corners
+from sajax.estimators.designs import central
+from sajax.estimators.directions import random_signs
+from sajax.estimators.finite_difference import FiniteDifference, finite_difference
+from sajax.estimators.frame import Frame
+from sajax.health import Health, Status, code_if
+from sajax.observers import observer_from, step_key
+from sajax.schedules import as_schedule
+from sajax.transforms.steps import descend
+
+MOST_PARAMETERS = 2048
+"""A step factorises a dense matrix with this many rows at most."""
+
+
+class SecondOrderState(NamedTuple):
+    """The count of steps, how they look, the start, the model and the state of the step."""
+
+    count: jax.Array  # type: ignore[assignment]
+    health: Health
+    unresolved: jax.Array
+    origin: jax.Array
+    model: QuadraticModel
+    step: optax.OptState
+
+    def status_code(self) -> jax.Array:
+        return code_if(self.unresolved, Status.UNRESOLVED)
+
+
+@pytree
+class _SecondOrder:
+    estimator: FiniteDifference
+    step_size: Schedule
+
+    def init(self, params: Params) -> SecondOrderState:
+        free = self.estimator.mask.take(params)
+        _check_size(trees.size(free))
+        if self.estimator.box is not None:
+            self.estimator.box.check_start(params)
+        x, count = jnp.copy(vectors.ravel(free, free)), jnp.zeros((), jnp.int32)
+        model, step = QuadraticModel.start(x), descend(1.0).init(free)
+        return SecondOrderState(count, Health.start(), jnp.array(False), x, model, step)
+
+    def update(
+        self,
+        updates: Params,
+        state: SecondOrderState,
+        params: Params = None,
+        *,
+        key: jax.Array,
+        **extra_args: Any,
+    ) -> tuple[Params, SecondOrderState]:
+        arguments.require_params(params, "second_order_spsa")
+        params, options, count = jax.tree.map(jnp.asarray, params), self.estimator, state.count
+        frame = Frame.around(params, options.width_at(count), options.box, options.mask, (1, REACH))
+        observer, key = observer_from(extra_args, "value_fn"), step_key(key, count)
+        seen = observe_corners(observer, frame, options.directions, key, options.common_noise)
+        size = trees.magnitude((seen.rises, seen.bends))
+        usable, free = jnp.isfinite(size), options.mask.take(params)
+        model = optax.tree.where(usable, state.model.after(seen, count), state.model)
+        step = jnp.where(usable, self._newton_step(state, seen, frame), 0)
+        moves, inner = descend(1.0).update(vectors.unravel(step, free), state.step, free)
+        updates = options.mask.pad(moves, params)
+        if options.box is not None:
+            updates = options.box.confine(updates, params)
+        count, health = optax.safe_increment(count), state.health.after(size)
+        return updates, SecondOrderState(
+            count, health, frame.unresolved, state.origin, model, inner
+        )
+
+    def _newton_step(self, state: SecondOrderState, seen: Differences, frame: Frame) -> jax.Array:
+        """The step, from the model as it was before: noise shared with it would bias the step."""
+        free, model, widths = frame.mask.take(frame.params), state.model, seen.widths
+        x = vectors.ravel(free, free)
+        step_size = jnp.asarray(self.step_size(state.count), x.dtype)
+        pull = step_size * widths * (model.gradient_at(x) + model.gradient_error(seen))
+        hessian = model.scaled_hessian(widths)
+        if frame.limits is not None:
+            lower, upper = (
+                vectors.ravel(list(side), free) for side in zip(*frame.limits, strict=True)
+            )
+            hessian = _uncouple(hessian, jnp.minimum(x - lower, upper - x) <= widths / 2)
+        # A step may span one width, and a falling share of the way that the run has come.
+        travelled = vectors.length((x - state.origin) / jnp.where(widths > 0, widths, 1))
+        radius = x.size**0.5 + travelled / jnp.sqrt(state.count.astype(x.dtype) + 1)
+        floor = jnp.maximum(model.hessian_error(seen, state.count), vectors.length(pull) / radius)
+        return widths * _solve_safely(hessian, pull, floor)
+
+
+def _uncouple(hessian: jax.Array, at_bound: jax.Array) -> jax.Array:
+    """Leave only the diagonal for some coordinates. A clipped Newton step stops at wrong points."""
+    coupling = (at_bound[:, None] | at_bound[None, :]) & ~jnp.eye(len(hessian), dtype=bool)
+    return jnp.where(coupling, 0, hessian)
+
+
+def _solve_safely(hessian: jax.Array, pull: jax.Array, floor: jax.Array) -> jax.Array:
+    """Solve with the Hessian shifted until its eigenvalues are all at least `floor`."""
+    unit = vectors.largest(jnp.append(hessian, floor))
+    hessian, identity = hessian / unit, jnp.eye(len(hessian), dtype=hessian.dtype)
+    eigenvalues = jnp.linalg.eigvalsh(hessian)
+    rounding = 8 * precision.epsilon(hessian) * jnp.maximum(eigenvalues[-1], 1)
+    # Negative curvature is mirrored, not cancelled, or it would leave a direction with none.
+    least = jnp.maximum(jnp.abs(eigenvalues[0]), jnp.maximum(floor / unit, rounding))
+    factor = jnp.linalg.cholesky(hessian + (least - eigenvalues[0]) * identity)
+    return jax.scipy.linalg.cho_solve((factor, True), pull / unit)
+
+
+def _check_size(size: int) -> None:
+    if size == 0:
+        raise ValueError("`mask` leaves no parameter free. True marks a free leaf.")
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"`second_order_spsa` keeps a dense Hessian, for at most {MOST_PARAMETERS:,} free "
+            f"parameters, and got {size:,}. Freeze some with `mask`, or use `spsa`, or "
+            "`zeroth_order` with `optax.adam` for a scale in each coordinate."
+        )
+
+
+def second_order_spsa(
+    step_size: Scalar | Schedule,
+    width: Any,
+    *,
+    directions: int = 1,
+    common_noise: bool = False,
+    bounds: Bounds | None = None,
+    mask: Any = None,
+) -> Transform:
+    """The stochastic Newton step `x - a H⁻¹ g`, from values at the four points `x ± c Δ ± c Δ'`.
+
+    Δ and Δ' are random signs. The four values give the slope along each, and `Δᵀ H Δ'`, which
+    corrects a running estimate of the Hessian, `state.model.hessian`. For the step, that is
+    shifted until no eigenvalue is below the estimate's own error, and until the step fits a trust
+    region. So the method starts as a cautious SPSA, and becomes Newton's over some multiple of d²
+    steps. A step costs d³ operations, and more than 2,048 free parameters are refused.
+
+    Args:
+        step_size: a, which has no units. `power_schedule(2.0, 1.0, offset=10 * d)` suits most
+            problems in d dimensions. A constant should stay below 1 / d.
+        width: c, as in `finite_difference`, and so are `common_noise`, `bounds` and `mask`.
+        directions: How many pairs of directions each step averages, at four observations each.
+
+    >>> import jax, jax.numpy as jnp, sajax
+    >>> def f(x, key):
+    ...     return 1000 * (x[0] + x[1]) ** 2 + (x[0] - x[1] - 2) ** 2 + jax.random.normal(key)
+    >>> optimizer = sajax.second_order_spsa(sajax.power_schedule(2.0, 1.0, offset=20), width=1.0)
+    >>> sajax.run(optimizer, f, [5.0, 5.0], jax.random.key(0), steps=2000).params.round().tolist()
+    [1.0, -1.0]
+    """
+    signs = random_signs(arguments.integer("directions", directions))
+    estimator = finite_difference(
+        signs, central(), width, common_noise=common_noise, bounds=bounds, mask=mask
+    )
+    return as_transform(_SecondOrder(estimator, as_schedule("step_size", step_size)))
