@@ -2,36 +2,53 @@
 
 from sajax import analysis, plot, problems
 from sajax.analysis import compare, sweep
-from sajax.base import chain
+from sajax.base import as_transform, chain, pytree, static
 from sajax.drivers.plan import count_observations
 from sajax.drivers.recording import Trace
 from sajax.drivers.result import RunResult
 from sajax.drivers.run import run
 from sajax.drivers.session import Session
 from sajax.estimators.designs import central, fabian_design, growing_design
-from sajax.estimators.directions import coordinates, gaussian, random_signs, sphere
+from sajax.estimators.directions import Directions, coordinates, gaussian, random_signs, sphere
 from sajax.estimators.finite_difference import finite_difference, grad
-from sajax.estimators.stencils import one_sided, smoothing_kernel
+from sajax.estimators.stencils import Stencil, one_sided, smoothing_kernel
 from sajax.health import Status, status
 from sajax.intervals.interface import Interval, Reason, interval, is_precise
+from sajax.methods.extragradient import extragradient
 from sajax.methods.fabian import fabian, kiefer_wolfowitz
+from sajax.methods.implicit import implicit_least_squares, implicit_sgd
 from sajax.methods.monotone import polyak_ruppert, robbins_monro
+from sajax.methods.second_order import second_order_spsa
 from sajax.methods.spsa import spall_gains, spsa
+from sajax.methods.variants import kesten, proximal_gradient
 from sajax.methods.zeroth_order import zeroth_order
+from sajax.observers import Probes, observer_from, step_key
 from sajax.oracles import finite_sum, subgradient
 from sajax.schedules import power_schedule
-from sajax.transforms.averaging import average, averaged_params, solution
-from sajax.transforms.constraints import project_box
+from sajax.transforms.averaging import (
+    average,
+    averaged_params,
+    polynomial_average,
+    solution,
+    tail_average,
+)
+from sajax.transforms.constraints import project, project_box
+from sajax.transforms.proximal import prox_l1, proximal
+from sajax.transforms.safeguards import expanding_truncations, scale_by_kesten
 from sajax.transforms.steps import descend, watch
 
 __all__ = [
+    "Directions",
     "Interval",
+    "Probes",
     "Reason",
     "RunResult",
     "Session",
     "Status",
+    "Stencil",
     "Trace",
     "analysis",
+    "as_transform",
     "average",
     "averaged_params",
     "central",
@@ -40,6 +57,8 @@ __all__ = [
     "coordinates",
     "count_observations",
     "descend",
+    "expanding_truncations",
+    "extragradient",
     "fabian",
     "fabian_design",
     "finite_difference",
@@ -47,26 +66,41 @@ __all__ = [
     "gaussian",
     "grad",
     "growing_design",
+    "implicit_least_squares",
+    "implicit_sgd",
     "interval",
     "is_precise",
+    "kesten",
     "kiefer_wolfowitz",
+    "observer_from",
     "one_sided",
     "plot",
     "polyak_ruppert",
+    "polynomial_average",
     "power_schedule",
     "problems",
+    "project",
     "project_box",
+    "prox_l1",
+    "proximal",
+    "proximal_gradient",
+    "pytree",
     "random_signs",
     "robbins_monro",
     "run",
+    "scale_by_kesten",
+    "second_order_spsa",
     "smoothing_kernel",
     "solution",
     "spall_gains",
     "sphere",
     "spsa",
+    "static",
     "status",
+    "step_key",
     "subgradient",
     "sweep",
+    "tail_average",
     "watch",
     "zeroth_order",
 ]

@@ -62,37 +62,35 @@ class Health(NamedTuple):
     """Follows the size of the gradients, to notice divergence while they are still finite.
 
     Attributes:
-        record: The size at the last leap, a step that beat the record tenfold. NaN for good
-            once a size was not finite.
-        leaps: How many leaps there were.
-        reference: The size at the second leap. The first can be small by chance.
-        streak: For how many steps on end the size has been far above the reference.
+        figures: Four numbers, in one array because each array of a state costs time in every
+            call. The *record* is the size at the last leap, a step that beat it tenfold; it is
+            NaN for good once a size was not finite. Then come the number of *leaps*, and the
+            *reference*: the size at the second leap, as the first can be small by chance. The
+            *streak* counts the steps on end that were far above the reference.
     """
 
-    record: jax.Array
-    leaps: jax.Array
-    reference: jax.Array
-    streak: jax.Array
+    figures: jax.Array
 
     @classmethod
     def start(cls) -> "Health":
-        return cls(*(jnp.zeros((), jnp.float32) for _ in cls._fields))
+        return cls(jnp.zeros(4, jnp.float32))
 
     def after(self, size: jax.Array) -> "Health":
         """The health after one more gradient, whose `trees.magnitude` is `size`."""
+        record, leaps, reference, streak = jnp.unstack(self.figures)
         size = jax.lax.stop_gradient(size)
-        leapt = size > _LEAP * self.record
-        record = jnp.where(jnp.isfinite(size), jnp.where(leapt, size, self.record), jnp.nan)
-        leaps = jnp.where(leapt, self.leaps + 1, self.leaps)
-        reference = jnp.where(leapt & (self.leaps < _REFERENCE_LEAP), size, self.reference)
-        streak = jnp.where(size > _FAR_ABOVE * reference, self.streak + 1, 0)
+        leapt = size > _LEAP * record
+        record = jnp.where(jnp.isfinite(size), jnp.where(leapt, size, record), jnp.nan)
+        reference = jnp.where(leapt & (leaps < _REFERENCE_LEAP), size, reference)
         # A size of 0 says nothing: SPSA gives it whenever its direction is level.
-        return Health(record, leaps, reference, jnp.where(size == 0, self.streak, streak))
+        streak = jnp.where(size > _FAR_ABOVE * reference, streak + 1, jnp.where(size, 0, streak))
+        return Health(jnp.stack([record, jnp.where(leapt, leaps + 1, leaps), reference, streak]))
 
     def status_code(self) -> jax.Array:
-        diverged = (self.leaps >= _LEAPS_TO_DIVERGE) & (self.streak > 1)
+        record, leaps, _, streak = jnp.unstack(self.figures, axis=-1)
+        diverged = (leaps >= _LEAPS_TO_DIVERGE) & (streak > 1)
         return jnp.maximum(
-            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(self.record), Status.NONFINITE)
+            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(record), Status.NONFINITE)
         )
 
 

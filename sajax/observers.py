@@ -7,6 +7,7 @@ through any chain: to count the observations, or to hand the points to an outsid
 
 import bisect
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
@@ -53,14 +54,17 @@ class Probes:
         rows, columns = self.shape
         size = trees.size(self.example())
 
-        def visit_row(row: jax.Array) -> Any:
-            return batching.map_range(
-                lambda column: visit(self.point(row, column), self.stream(row, column)),
-                columns,
-                size,
-            )
+        def visit_at(row: jax.Array, column: jax.Array) -> Any:
+            return visit(self.point(row, column), self.stream(row, column))
 
-        return batching.map_range(visit_row, rows, columns * size)
+        def visit_row(row: jax.Array) -> Any:
+            return batching.map_range(functools.partial(visit_at, row), columns, size)
+
+        if columns * size <= batching.BATCH_SCALARS:
+            return batching.map_range(visit_row, rows, columns * size)
+        # One flat loop, so that nothing as large as a point is kept from one to the next.
+        flat = batching.map_range(lambda i: visit_at(*jnp.divmod(i, columns)), rows * columns, size)
+        return jax.tree.map(lambda leaf: leaf.reshape(rows, columns, *leaf.shape[1:]), flat)
 
 
 class Observer(Protocol):

@@ -75,7 +75,7 @@ class FiniteDifference:
         frame = Frame.around(
             params, width, self.box, self.mask, (typical * stencil.innermost, largest)
         )
-        noise_key, direction_key, node_key = (jax.random.fold_in(key, i) for i in range(3))
+        noise_key, direction_key, node_key = jax.random.split(key, 3)
         lines = _Lines(self, frame, stencil, direction_key, node_key)
         observe = lines.observe_star if stencil.shares_centre else lines.observe_each
         rises = lines.rises(observe(observer, noise_key))
@@ -95,7 +95,7 @@ class _Lines:
 
     @property
     def number(self) -> int:
-        return self.estimator.directions.number(trees.size(self.frame.widths))
+        return self.estimator.directions.number(trees.size(self.frame.free))
 
     def observe_each(self, observer: Observer, key: jax.Array) -> jax.Array:
         """The values at every node of every line."""
@@ -112,12 +112,12 @@ class _Lines:
     def observe_star(self, observer: Observer, key: jax.Array) -> jax.Array:
         """The same, for lines that meet in a centre which is observed once."""
         arms = self.stencil.size - 1
-        _, largest = self.estimator.directions.entry_range(trees.size(self.frame.widths))
+        _, largest = self.estimator.directions.entry_range(trees.size(self.frame.free))
 
         def point(index: jax.Array, _: jax.Array) -> Params:
             line, arm = jnp.divmod(jnp.maximum(index - 1, 0), arms)
             node = self._table(line)[0][jnp.where(index == 0, 0, arm + 1)]
-            return self._point(self._direction(line), node, [largest] * len(self.frame.widths))
+            return self._point(self._direction(line), node, [largest] * len(self.frame.free))
 
         def stream(index: jax.Array, column: jax.Array) -> jax.Array:
             return column if self.estimator.common_noise else index
@@ -133,10 +133,10 @@ class _Lines:
         return jnp.sum(weights.astype(values.dtype) * (values - values[:, :1]), axis=1)
 
     def _direction(self, line: jax.Array) -> Leaves:
-        return self.estimator.directions.draw(self.direction_key, line, self.frame.widths)
+        return self.estimator.directions.draw(self.direction_key, line, self.frame.free)
 
     def _table(self, line: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dtype = precision.widest_dtype(self.frame.widths)
+        dtype = precision.widest_dtype(self.frame.free)
         return self.stencil.draw(jax.random.fold_in(self.node_key, line), dtype)
 
     def _point(self, direction: Leaves, node: jax.Array, extents: Any) -> Params:

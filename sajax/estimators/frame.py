@@ -24,44 +24,66 @@ class Frame:
     Attributes:
         params: The point.
         mask: Which of its leaves are free.
-        widths: The widths in use, which may differ from those asked for.
+        asked: The width that was asked for, for each free leaf.
         limits: The lower and the upper limit of each free leaf, if there are bounds.
-        unresolved: Whether a width had to grow for the floats to resolve it.
+        span: The smallest and the largest offset that will be taken, in widths.
     """
 
     params: Params
     mask: Mask
-    widths: Leaves
+    asked: Leaves
     limits: list[tuple[jax.Array, jax.Array]] | None
-    unresolved: jax.Array
+    span: tuple[float, float]
 
     @classmethod
     def around(
         cls, params: Params, width: Any, box: Box | None, mask: Mask, span: tuple[float, float]
     ) -> "Frame":
-        """Fit `width` to a point, for offsets of between `span[0]` and `span[1]` widths."""
-        leaves = mask.take(params)
+        widths = mask.take(trees.spread(width, params, "width"))
         asked = [
             jnp.asarray(trees.broadcast_like(w, leaf, "width"), precision.working_dtype(leaf))
-            for leaf, w in zip(leaves, mask.take(trees.spread(width, params, "width")), strict=True)
+            for leaf, w in zip(mask.take(params), widths, strict=True)
         ]
-        fitted = [_resolve(leaf, w, span[0]) for leaf, w in zip(leaves, asked, strict=True)]
-        widths, limits = [w for w, _ in fitted], None
-        if box is not None:
-            limits = list(zip(*map(mask.take, box.limits(params)), strict=True))
-            caps = [(upper - lower) / (2 * span[1]) for lower, upper in limits]
-            widths = list(map(jnp.minimum, widths, caps))
-        unresolved = functools.reduce(jnp.logical_or, [too_small for _, too_small in fitted])
-        return cls(params, mask, widths, limits, unresolved)
+        sides = None if box is None else map(mask.take, box.limits(params))
+        return cls(params, mask, asked, sides and list(zip(*sides, strict=True)), span)
+
+    @property
+    def free(self) -> Leaves:
+        return self.mask.take(self.params)
+
+    @property
+    def widths(self) -> Leaves:
+        """The widths in use. They are computed where they are needed, and so take no memory."""
+        smallest, largest = self.span
+        widths = [
+            # An offset that is exact in floats, or the slope would be off by its rounding.
+            precision.realised(jnp.abs(leaf), jnp.maximum(smallest * w, _least(leaf))) / smallest
+            for leaf, w in zip(self.free, self.asked, strict=True)
+        ]
+        if self.limits is None:
+            return widths
+        caps = [(upper - lower) / (2 * largest) for lower, upper in self.limits]
+        return list(map(jnp.minimum, widths, caps))
+
+    @property
+    def unresolved(self) -> jax.Array:
+        """Whether a width had to grow for the floats to resolve it."""
+        too_small = [
+            jnp.any(self.span[0] * w < _least(leaf))
+            for leaf, w in zip(self.free, self.asked, strict=True)
+        ]
+        return functools.reduce(jnp.logical_or, too_small)
 
     def point(self, offsets: Leaves, extents: Leaves | list[float]) -> Params:
         """The point at `offsets` widths from the centre of a stencil that spans ± `extents`.
 
         Near a bound the whole stencil shifts inward. Clipping one probe would bias the slope.
         """
-        moved = []
-        for i, leaf in enumerate(self.mask.take(self.params)):
-            centre, width = precision.widen(leaf), self.widths[i]
+        # Tied to the offsets, the widths cannot be lifted out of a loop over probes and kept.
+        params, offsets = jax.lax.optimization_barrier((self.params, offsets))
+        here, moved = dataclasses.replace(self, params=params), []
+        for i, (leaf, width) in enumerate(zip(here.free, here.widths, strict=True)):
+            centre = precision.widen(leaf)
             if self.limits is None:
                 probe = centre + width * offsets[i]
             else:
@@ -81,10 +103,5 @@ class Frame:
         ]
 
 
-def _resolve(leaf: jax.Array, width: jax.Array, smallest: float) -> tuple[jax.Array, jax.Array]:
-    """The nearest width whose smallest offset is exact in floats, and whether it had to grow."""
-    size = jnp.abs(leaf)
-    least = _RESOLUTION * precision.epsilon(leaf) * precision.widen(size)
-    offset = smallest * width
-    exact = precision.realised(size, jnp.maximum(offset, least))
-    return exact / smallest, jnp.any(offset < least)
+def _least(leaf: jax.Array) -> jax.Array:
+    return _RESOLUTION * precision.epsilon(leaf) * jnp.abs(precision.widen(leaf))

@@ -74,6 +74,11 @@ class _Batcher:
             return [Batch(self._spread(first, operation.shape, dimensions))]
         if kind == "reshape" and operation.equation.params["dimensions"] is None:
             return [Batch(first.array.reshape(self._with_batch(operation.shape, self.size)))]
+        if kind in ("concatenate", "stack"):
+            params = operation.equation.params
+            axis = params["axis" if kind == "stack" else "dimension"] + (self.axis == 0)
+            shapes = (var.aval.shape for var in operation.equation.invars)  # type: ignore[attr-defined]
+            return [Batch(getattr(jnp, kind)(list(map(self._spread, args, shapes)), axis))]
         if kind == "erf_inv" and first.array.dtype == jnp.float32:
             return [Batch(draws.erf_inv(first.array))]
         axes = tuple(self.axis if isinstance(arg, Batch) else None for arg in args)
