@@ -113,7 +113,8 @@ class Fleet:
 
     def _place(self, tree: Any, spec: PartitionSpec) -> Any:
         if self._layout.mesh is not None:
-            return jax.device_put(tree, NamedSharding(self._layout.mesh, spec))
+            sharding = NamedSharding(self._layout.mesh, spec)
+            return jax.tree.map(functools.partial(_spread, sharding), tree)
         # A compiled call takes a small NumPy array faster than `device_put` does.
         return jax.tree.map(lambda x: jax.device_put(x) if x.size > _SMALL_ARRAY else x, tree)
 
@@ -130,6 +131,14 @@ class Fleet:
 def _threads() -> ThreadPoolExecutor:
     """Compiled calls release the GIL, so threads use every core of one CPU device."""
     return ThreadPoolExecutor(thread_name_prefix="sajax")
+
+
+def _spread(sharding: NamedSharding, leaf: Any) -> jax.Array:
+    """Place an array of which every host has a copy."""
+    if sharding.is_fully_addressable or not getattr(leaf, "is_fully_addressable", True):
+        return jax.device_put(leaf, sharding)
+    # `device_put` would compare the hosts' copies, and refuse NaN, or float64 that it had rounded.
+    return jax.make_array_from_callback(leaf.shape, sharding, lambda index: leaf[index])
 
 
 def _constrain(tree: Any, layout: Layout, spec: PartitionSpec) -> Any:
