@@ -24,6 +24,7 @@ class Survey:
         carry_bytes: The size of the parameters and the optimizer's state.
         record_bytes: The size of one record of the trace.
         multiplies_matrices: Whether a step has a product with a matrix that is not tiny.
+        is_sharded: Whether the user has spread the parameters or the data over devices.
         has_effects: Whether a step calls back to Python, and so would show if it were run idly.
         is_traced: Whether a function in it has closed over a tracer.
     """
@@ -33,6 +34,7 @@ class Survey:
     carry_bytes: int
     record_bytes: int
     multiplies_matrices: bool
+    is_sharded: bool
     has_effects: bool
     is_traced: bool
 
@@ -40,7 +42,13 @@ class Survey:
 def survey(job: Traceable[Job], params: Params, key: jax.Array) -> Survey:
     # The start is concrete here, so that a method can check it against its bounds.
     jax.eval_shape(lambda: job.get().optimizer.init(params))
-    return _survey.eval_shape(job, params, key)
+    needs = _survey.eval_shape(job, params, key)
+    return dataclasses.replace(needs, is_sharded=needs.is_sharded or _spans_devices((job, params)))
+
+
+def _spans_devices(tree: object) -> bool:
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
+    return not trees.is_traced(arrays) and any(len(x.sharding.device_set) > 1 for x in arrays)
 
 
 @jax.jit  # For its cache of traces.
@@ -61,6 +69,7 @@ def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey
         carry_bytes=trees.nbytes(jax.eval_shape(lambda: carry)),
         record_bytes=trees.nbytes(jax.eval_shape(job.recorded, carry)),
         multiplies_matrices=hints.multiplies_matrices(graph.operations),
+        is_sharded=_spans_devices(graph.constants),
         has_effects=any(operation.equation.effects for operation in graph.operations),
         is_traced=trees.is_traced(graph.constants),
     )

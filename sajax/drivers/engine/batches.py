@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from sajax.arguments import GENERATOR
 from sajax.drivers.engine import draws, hints
 from sajax.drivers.engine.graph import Name, Operation
-from sajax.drivers.engine.primitives import BROADCASTING, REARRANGING
+from sajax.drivers.engine.primitives import BROADCASTING, REARRANGING, SELF_CONTAINED
 
 
 class Batch(NamedTuple):
@@ -81,9 +81,27 @@ class _Batcher:
             return [Batch(getattr(jnp, kind)(list(map(self._spread, args, shapes)), axis))]
         if kind == "erf_inv" and first.array.dtype == jnp.float32:
             return [Batch(draws.erf_inv(first.array))]
+        return self._vmap(operation, args)
+
+    def _vmap(self, operation: Operation, args: list[Any]) -> list[Any]:
         axes = tuple(self.axis if isinstance(arg, Batch) else None for arg in args)
         arrays = [arg.array if isinstance(arg, Batch) else arg for arg in args]
-        return list(map(Batch, jax.vmap(operation.apply, axes, self.axis)(*arrays)))
+        if operation.kind in SELF_CONTAINED:
+            return list(map(Batch, jax.vmap(operation.apply, axes, self.axis)(*arrays)))
+        # Some results are the same for the whole batch, and Equinox's `error_if` relies on that.
+        varies: list[bool] = []
+
+        def apply(*args: Any) -> list[Any]:
+            results = operation.apply(*args)
+            _note_batched(varies, results, args[axes.index(self.axis)])
+            return results
+
+        return [
+            Batch(result) if batched else jnp.take(result, 0, self.axis)
+            for result, batched in zip(
+                jax.vmap(apply, axes, self.axis)(*arrays), varies, strict=True
+            )
+        ]
 
     def _with_batch(self, others: Sequence[int], batch: int) -> tuple[int, ...]:
         return (batch, *others) if self.axis == 0 else (*others, batch)
@@ -117,6 +135,18 @@ class _Batcher:
             return Batch((high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64))
         # Stored, because one consumer that XLA cannot vectorise would slow down the whole hash.
         return Batch(hints.stored((high ^ low).astype(f"uint{params['bit_width']}")))
+
+
+def _note_batched(flags: list[bool], values: list[Any], batched_value: Any) -> None:
+    """Under `vmap`, add to `flags` whether each of the values is batched."""
+    probe = jax.custom_batching.custom_vmap(lambda *_: ())
+
+    @probe.def_vmap
+    def rule(size: int, are_batched: list[Any], *_: Any) -> tuple[tuple[()], tuple[()]]:
+        flags.extend(are_batched[0])
+        return (), ()
+
+    probe(values, batched_value)  # The rule runs only if something is batched.
 
 
 def _is_default(operation: Operation) -> bool:

@@ -184,11 +184,15 @@ def _advance(
     def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stops: jax.Array) -> Any:
         step = functools.partial(job.get().step, plan, stage)
         options = loop.Options(one_kernel=not layout.multiplies_matrices)
+        # Reordering a step would lose track of how the user has sharded its arrays.
+        advance = (
+            loop.plain if layout.is_sharded else functools.partial(loop.advance, options=options)
+        )
 
         def advance_tile(tile: Share) -> tuple[Carry, Any]:
             keys = replication_keys(key, tile.numbers)
             return _visit(
-                lambda carry, stop: loop.advance(step, carry, keys, stop - carry.count[0], options),
+                lambda carry, stop: advance(step, carry, keys, stop - carry.count[0]),
                 jax.vmap(job.get().recorded),
                 tile.carry,
                 stops,
@@ -218,12 +222,11 @@ def _visit(
 
     def visit(slot: jax.Array, state: tuple[Carry, Any]) -> tuple[Carry, Any]:
         carry = advance(state[0], stops[slot])
-        return carry, jax.tree.map(lambda r, new: r.at[:, slot].set(new), state[1], record(carry))
+        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=1)
+        return carry, jax.tree.map(put, state[1], record(carry))
 
-    def blank(leaf: jax.ShapeDtypeStruct) -> jax.Array:
-        return jnp.zeros((leaf.shape[0], len(stops), *leaf.shape[1:]), leaf.dtype)
-
-    records = jax.tree.map(blank, jax.eval_shape(record, carry))
+    every_slot = jax.vmap(lambda: record(carry), out_axes=1, axis_size=len(stops))
+    records = jax.tree.map(jnp.zeros_like, jax.eval_shape(every_slot))
     return jax.lax.fori_loop(0, jnp.sum(stops >= 0), visit, (carry, records))
 
 

@@ -31,6 +31,12 @@ class Operation(NamedTuple):
         """The shape and dtype of the first input."""
         return self.equation.invars[0].aval
 
+    @property
+    def calls_out(self) -> bool:
+        """Whether it has side effects or calls Python, and so must run only when it is due."""
+        names = {equation.primitive.name for equation in equations([self])}
+        return bool(self.equation.effects) or "pure_callback" in names
+
     def apply(self, *args: Any) -> list[Any]:
         primitive, params = self.equation.primitive, self.equation.params
         with self.equation.ctx.manager:
@@ -79,10 +85,10 @@ class Graph:
         return list(map(read, closed.jaxpr.outvars))
 
     def downstream(self, sources: Iterable[Name], *, effects: bool = False) -> set[Name]:
-        """The sources and all that depends on them; with `effects`, on side effects too."""
+        """The sources and all that depends on them; with `effects`, on calls out too."""
         found = set(sources)
         for operation in self.operations:
-            if found.intersection(operation.inputs) or (effects and operation.equation.effects):
+            if found.intersection(operation.inputs) or (effects and operation.calls_out):
                 found.update(operation.outputs)
         return found
 

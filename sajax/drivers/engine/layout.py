@@ -37,6 +37,7 @@ class Layout:
     slots: int
     step_scalars: int
     multiplies_matrices: bool
+    is_sharded: bool
 
     @property
     def per_call(self) -> int:
@@ -47,9 +48,9 @@ class Layout:
         """A layout for at least so many replications."""
         slots = min(max(_CALL_BYTES // max(replications * needs.record_bytes, 1), 1), _MOST_SLOTS)
         step_scalars = needs.step_scalars
-        work = slots, step_scalars, needs.multiplies_matrices
+        work = slots, step_scalars, needs.multiplies_matrices, needs.is_sharded
         # An oracle with side effects would show the replications that only pad a layout.
-        if replications == 1 or needs.has_effects or _is_placed(params):
+        if replications == 1 or needs.has_effects or needs.is_sharded or _is_placed(params):
             return cls(replications, 1, 1, None, *work)
         devices = jax.devices()[:replications] if jax.process_count() == 1 else jax.devices()
         mesh = jax.sharding.Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None

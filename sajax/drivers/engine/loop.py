@@ -62,6 +62,11 @@ def advance(
     return block.pack(clock | rest, carry)
 
 
+def plain(step: Step, carry: Carry, keys: jax.Array, steps: jax.Array) -> Carry:
+    """The same, one whole step after another."""
+    return _repeat(steps, lambda _, carry: jax.vmap(step)(carry, keys), carry, None)
+
+
 def _repeat(count: jax.Array, body: Callable[[jax.Array, T], T], state: T, most: int | None) -> T:
     if most is None:
         return jax.lax.fori_loop(jnp.int32(0), count, body, state)

@@ -119,3 +119,17 @@ def test_threads_follow_a_float64_setting_that_is_local_to_the_caller():
             sajax.robbins_monro(1.0), operator, np.zeros(8), KEY, steps=3, replications=64
         )
     np.testing.assert_allclose(np.asarray(result.params) - 1, 1e-12, rtol=1e-3)
+
+
+def test_a_callback_runs_only_for_the_steps_that_are_taken():
+    calls = []
+
+    def simulate(key_data):
+        calls.append(key_data)
+        return np.float32(1)
+
+    def operator(x, key):
+        return x - jax.pure_callback(simulate, jnp.float32(0), random.key_data(key))
+
+    sajax.run(optax.sgd(0.5), operator, jnp.float32(0), KEY, steps=5)
+    assert len(calls) == 5
