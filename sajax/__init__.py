@@ -8,6 +8,7 @@ from sajax.drivers.recording import Trace
 from sajax.drivers.result import RunResult
 from sajax.drivers.run import run
 from sajax.drivers.session import Session
+from sajax.drivers.storage import CheckpointError
 from sajax.estimators.designs import central, fabian_design, growing_design
 from sajax.estimators.directions import Directions, coordinates, gaussian, random_signs, sphere
 from sajax.estimators.finite_difference import finite_difference, grad
@@ -38,6 +39,7 @@ from sajax.transforms.safeguards import expanding_truncations, scale_by_kesten
 from sajax.transforms.steps import descend, watch
 
 __all__ = [
+    "CheckpointError",
     "Directions",
     "Interval",
     "Probes",

@@ -45,6 +45,13 @@ class Probes:
     stream: Callable[[jax.Array, jax.Array], jax.Array]
     key: jax.Array
 
+    def __post_init__(self) -> None:
+        if self.shape[0] * self.shape[1] >= 2**31:
+            raise ValueError(
+                f"One step would take {self.shape[0] * self.shape[1]:,} observations, and the limit "
+                "is 2³¹. Use random directions, as `spsa` does."
+            )
+
     def example(self) -> Params:
         """The shapes and dtypes of one point."""
         return jax.eval_shape(self.point, jnp.int32(0), jnp.int32(0))

@@ -1,4 +1,4 @@
-"""`sajax.run`, with default settings, beside hand-written JAX: the same oracles, method and steps."""
+"""`sajax.run` with default settings beside hand-written JAX: the same oracle, method and steps."""
 
 import argparse
 import time

@@ -11,6 +11,8 @@ from sajax.base import Params
 from sajax.drivers.survey import Survey
 
 AXIS = "replications"
+MOST_STATE_BYTES = 2**32
+"""The parameters and states of all replications on one device. A run holds a few copies."""
 
 # The scalars in the widest array of one tile's step: a part of a core's cache, or of a card.
 _CPU_TILE_SCALARS = 2**13
@@ -46,6 +48,7 @@ class Layout:
     @classmethod
     def choose(cls, replications: int, needs: Survey, params: Params) -> "Layout":
         """A layout for at least so many replications."""
+        _check_size(replications, needs.carry_bytes)
         slots = min(max(_CALL_BYTES // max(replications * needs.record_bytes, 1), 1), _MOST_SLOTS)
         step_scalars = needs.step_scalars
         work = slots, step_scalars, needs.multiplies_matrices, needs.is_sharded
@@ -61,6 +64,15 @@ class Layout:
         share = math.ceil(replications / (threads * len(devices)))
         tiles = math.ceil(share / _largest_tile(platform, step_scalars))
         return cls(math.ceil(share / tiles), tiles, threads, mesh, *work)
+
+
+def _check_size(replications: int, carry_bytes: int) -> None:
+    if replications > 1 and replications * carry_bytes > MOST_STATE_BYTES * jax.device_count():
+        raise ValueError(
+            f"{replications:,} `replications` would hold {replications * carry_bytes / 2**30:.0f} "
+            f"GiB of state, and the limit is {MOST_STATE_BYTES / 2**30:.0f} GiB a device. Split "
+            "them over several runs with different keys."
+        )
 
 
 def _largest_tile(platform: str, step_scalars: int) -> int:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 
+from sajax.drivers.engine import hints
 from sajax.drivers.engine.batches import Batch, evaluate
 from sajax.drivers.engine.graph import Name, widest
-from sajax.drivers.engine import hints
 from sajax.drivers.engine.stages import Stages, Step
 from sajax.drivers.job import Carry
 
