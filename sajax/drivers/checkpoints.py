@@ -58,10 +58,10 @@ class Snapshot(NamedTuple):
         wanted = {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         if odd := {path for path in self.arrays if path.startswith(name)} ^ set(wanted):
             raise self._foreign(f"only one of the two has `{min(odd)}`")
-        return structure.unflatten(self._leaf(path, leaf, axes) for path, leaf in wanted.items())
+        return jax.tree.unflatten(structure, [self._leaf(*each, axes) for each in wanted.items()])
 
     def _leaf(self, path: str, like: Any, axes: tuple[int, ...]) -> Any:
-        array = self.arrays[path]
+        array: Any = self.arrays[path]
         plain = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like
         if (array.dtype, array.shape) != (plain.dtype, (*axes, *plain.shape)):
             raise self._foreign(

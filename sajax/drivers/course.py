@@ -71,24 +71,27 @@ class Course:
             return self._save()
         except KeyboardInterrupt as interrupt:
             if not self._hosts.several:  # They have saved together already, or never can.
-                interrupt.result = self._save()  # type: ignore[attr-defined]
-                interrupt.add_note("Its `result` holds what was done: pass that as `resume=`.")
+                self._with_result(interrupt)
             raise
 
     def _advance(self, steps: int, marks: Sequence[int], report: Callable[[int], None]) -> None:
         plan, hosts = self._needs.plan, self._hosts
         ahead = [mark for mark in marks if mark >= self._count and mark not in self._records]
         # One host that stopped by itself would leave the others waiting.
-        with held_interrupt() if hosts.several else contextlib.nullcontext([]) as interrupted:
+        holding: Any = held_interrupt() if hosts.several else contextlib.nullcontext()
+        with holding as interrupted:
             for leg in legs(self._fleet, plan, self._count, steps, ahead, hosts.most):
                 self._records |= leg.records
                 report(plan.observations(leg.end))
                 if hosts.most(bool(interrupted)):
-                    interrupt = KeyboardInterrupt()
-                    interrupt.result = self._save()  # type: ignore[attr-defined]
-                    raise interrupt
+                    raise self._with_result(KeyboardInterrupt())
                 if self._folder is not None and hosts.most(self._folder.is_due()):
                     self._save()
+
+    def _with_result(self, interrupt: KeyboardInterrupt) -> KeyboardInterrupt:
+        interrupt.result = self._save()  # type: ignore[attr-defined]
+        interrupt.add_note("Its `result` holds what was done: pass that to `run` as `resume=`.")
+        return interrupt
 
     def _save(self) -> RunResult:
         """The result so far, which also goes to the folder if it is news there."""

@@ -72,7 +72,7 @@ class Exchange:
         arguments = Traceable.of(optimizer), key, params
         self._forms = _start.eval_shape(*arguments)[0]
         self.plan, self.dtype = self._forms.plan, self._forms.dtype
-        self._size, self._x64 = trees.size(params), bool(jax.config.jax_enable_x64)
+        self._size, self._x64 = trees.size(params), jnp.result_type(float) == np.float64
         self.check_size(0)
         self._settings, self.first = jax.device_get(_start(*arguments)[1:])
         self._programs: dict[int, Callable[[np.ndarray], jax.Array]] = {}

@@ -59,7 +59,8 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
         if path not in saved or saved[path] == value:
             continue
         if not isinstance(value, list):
-            return f"`{path}` is {saved[path]} there, and {value} here"
+            kind = "the method or its gains differ, as " if path.startswith("optimizer") else ""
+            return f"{kind}`{path}` is {saved[path]} there, and {value} here"
         tolerance = _MEASURED_TOLERANCE * np.abs(value).max()
         if np.abs(np.subtract(saved[path], value)).max() > tolerance:
             return f"`{path.split()[0]}` gives other values at the start than it gave there"

@@ -74,8 +74,8 @@ class Session:
         self._exchange = Exchange(optimizer, params, key)
         self._plan = self._exchange.plan
         self._origin = Origin(params, key, {"driver": "Session", "optimizer": optimizer})
-        leaves, self._structure = jax.tree.flatten(params)
-        self._shapes = [leaf.shape for leaf in leaves]
+        self._structure: Any = jax.tree.structure(params)
+        self._shapes = [leaf.shape for leaf in jax.tree.leaves(params)]
         self._is_array = isinstance(params, jax.Array)
         self._at = _Position(0, 0, 0, self._exchange.first, None, {})
         self._asked: int | None = None
@@ -84,6 +84,11 @@ class Session:
         self._saves_every_tell = checkpoint_interval is None
         self._folder: Checkpoints | None = None
         if checkpoint is not None:
+            if jax.process_index() > 0:  # Orbax would write no array there, and say nothing.
+                raise ValueError(
+                    "Under `jax.distributed`, only a session of process 0 can have a `checkpoint`. "
+                    "Run it there, and spread its calls with an `executor`."
+                )
             interval = DEFAULT_INTERVAL if checkpoint_interval is None else checkpoint_interval
             self._folder = Checkpoints(checkpoint, interval)
             if (snapshot := self._folder.load()) is not None:

@@ -30,6 +30,8 @@ def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
     with checkpointer() as orbax:
         # Orbax refuses empty arrays, and the manifest says all there is to say of them.
         orbax.save(draft / _ARRAYS, {str(i): x for i, x in enumerate(arrays.values()) if x.size})
+    for marker in draft.rglob("commit_success.txt"):
+        marker.write_text("")  # It names the draft's path, which nobody need see in a shared save.
     listed = [{"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()]
     files = sorted(file for file in draft.rglob("*") if file.is_file())
     digests = {file.relative_to(draft).as_posix(): _digest(file) for file in files}

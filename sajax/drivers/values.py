@@ -12,6 +12,8 @@ def as_value(value: Any) -> float:
     """One real number, from any type that holds exactly one."""
     if isinstance(value, float):
         return value
+    if isinstance(value, list) and len(value) == 1:
+        return as_value(value[0])
     items = np.ravel(value).tolist() if hasattr(value, "__array__") else [value]
     if len(items) != 1 or isinstance(items[0], complex) or not hasattr(items[0], "__float__"):
         raise TypeError(f"An observation must be one real number, or NaN, got {value!r}.")

@@ -1,0 +1,242 @@
+import copy
+import fractions
+import pickle
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import sajax
+from sajax.drivers import exchange, packing, values
+from tests.drivers.common import START, assert_close, assert_identical, bowl, session, simulate
+
+TREE = {"a": np.zeros((2, 1)), "b": 3.0, "empty": np.zeros(0), "none": None}
+
+
+def one_step(driver, function=simulate):
+    points, seeds = driver.ask()
+    driver.tell([function(x, seed) for x, seed in zip(points, seeds, strict=True)])
+
+
+def plain_loop(optimizer, params, steps):
+    @jax.jit
+    def step(params, state):
+        updates, state = optimizer.update(None, state, params, value_fn=bowl, key=jax.random.key(0))
+        return optax.apply_updates(params, updates), state
+
+    params = jax.tree.map(jnp.asarray, params)
+    state = optimizer.init(params)
+    for _ in range(steps):
+        params, state = step(params, state)
+    return params, sajax.solution(state, params)
+
+
+def test_a_chain_on_a_pytree_agrees_with_run_and_a_plain_loop():
+    optimizer = optax.chain(sajax.spsa(0.1, 0.1), optax.clip(0.3), sajax.average(start=3))
+    driver = sajax.Session(optimizer, TREE, 0)
+    points, seeds = driver.ask()
+    assert len(points) == len(seeds) == 2
+    assert jax.tree.map(np.shape, points[0]) == jax.tree.map(np.shape, TREE)
+    driver.run(bowl, steps=12)
+    result = sajax.run(optimizer, bowl, TREE, 0, steps=12)
+    assert_close((driver.params, driver.solution), (result.params, result.solution))
+    assert_close((driver.params, driver.solution), plain_loop(optimizer, TREE, 12))
+
+
+def test_a_growing_design_gets_no_padding_and_keeps_to_the_budget():
+    optimizer, sizes = sajax.fabian(0.5), []
+    driver = sajax.Session(optimizer, 3.0, 0, budget=100)
+    while not driver.done:
+        sizes.append(len(driver.ask()[0]))
+        one_step(driver, bowl)
+    assert len(set(sizes)) > 1
+    assert sum(sizes) == driver.observations == sajax.count_observations(optimizer, 3.0, len(sizes))
+    assert sum(sizes) <= 100 < sajax.count_observations(optimizer, 3.0, len(sizes) + 1)
+    assert_close(driver.params, plain_loop(optimizer, 3.0, driver.steps)[0])
+    with pytest.raises(RuntimeError, match="budget of 100"):
+        driver.ask()
+    driver.budget = 200
+    one_step(driver, bowl)
+
+
+def test_one_step_is_the_formula():
+    driver = session()
+    points, _ = driver.ask()
+    assert points.dtype == np.float64
+    expected = {tuple(START + side * row) for row in np.eye(3) for side in (-0.5, 0.5)}
+    assert set(map(tuple, points)) == expected
+    driver.tell(points @ [1.0, 2.0, -4.0])
+    assert_close(driver.params, START - 0.1 * np.array([1.0, 2.0, -4.0]))
+    assert repr(driver) == "Session(1 steps, 6 observations, ok)"
+
+
+def test_what_is_handed_out_can_be_changed_and_asked_for_again():
+    driver = session()
+    points, seeds = driver.ask()
+    before = points.copy(), list(seeds)
+    points[:], seeds[0], driver.solution[:], driver.params[:] = np.nan, -1, np.nan, np.nan
+    np.testing.assert_equal(driver.ask(), before)
+    np.testing.assert_equal(driver.params, START)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [[1.0] * 5, [None] * 6, ["1"] * 6, [1j] * 6, np.ones((6, 2)), [(1, 2)] * 6, 1.0, set(range(6))],
+)
+def test_a_wrong_tell_changes_nothing(wrong):
+    driver, twin = session(), session()
+    driver.ask()
+    with pytest.raises((TypeError, ValueError), match=r"6 values|one real number"):
+        driver.tell(wrong)
+    driver.tell(range(6))
+    twin.ask()
+    twin.tell(range(6))
+    assert_identical(driver, twin)
+
+
+def test_each_tell_needs_an_ask():
+    driver = session()
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="call `ask` first"):
+            driver.tell([0.0] * 6)
+        one_step(driver)
+    assert driver.steps == 2
+
+
+def test_values_come_in_any_form():
+    mixed = [0, np.int8(1), jnp.bfloat16(2), np.array([3.0]), fractions.Fraction(4), 5.0]
+    for form in (mixed, iter(mixed), jnp.arange(6), np.arange(6).reshape(6, 1), tuple(range(6))):
+        np.testing.assert_array_equal(values.as_values(form, 6), np.arange(6.0), strict=True)
+
+
+def test_seeds_are_distinct_and_fit_every_generator():
+    seeds, others = [], []
+    session().run(lambda x, seed: seeds.append(seed) or 0.0, budget=21_000)
+    session(key=1).run(lambda x, seed: others.append(seed) or 0.0, budget=60)
+    assert len(set(seeds)) == 21_000
+    assert not set(seeds) & set(others)
+    assert min(seeds) >= 0
+    assert 2**30 < max(seeds) < 2**31
+    random.Random(max(seeds)), np.random.default_rng(max(seeds)), jax.random.key(max(seeds))
+
+
+def test_the_shuffle_of_seeds_has_no_collisions():
+    # A random map would have about 230 among this many.
+    numbers = np.arange(2**31 - 10**6, 2**31, dtype=np.uint32)
+    seeds = exchange._shuffle(numbers, np.array([[123], [4_000_000_000]], np.uint32))
+    assert len(np.unique(seeds)) == 10**6
+
+
+def test_common_noise_shares_seeds_within_a_difference_only():
+    driver, seeds = session(optimizer=sajax.kiefer_wolfowitz(0.1, 0.5, common_noise=True)), []
+    for _ in range(3):
+        seeds += driver.ask()[1]
+        one_step(driver)
+    assert seeds[::2] == seeds[1::2]
+    assert len(set(seeds)) == 9
+    assert_close(driver.params, 1 + 0.8**3 * (START - 1))
+
+
+def test_probes_stay_in_the_bounds_as_float64():
+    def walled(x, seed):
+        assert np.all((x >= 0.7) & (x <= 1.1))
+        return x[0] - x[1]
+
+    driver = sajax.Session(sajax.kiefer_wolfowitz(0.1, 0.1, bounds=(0.7, 1.1)), [0.7, 1.1], 0)
+    assert_close(driver.run(walled, steps=5).solution, np.array([0.7, 1.1]))
+
+
+def test_differences_survive_a_high_level():
+    driver = session(10.0).run(lambda x, seed: 1e9 + 0.01 * x.sum(), steps=1)
+    assert_close(driver.params, START - 0.1)
+
+
+def test_the_reference_spares_the_values_that_can_be_held():
+    def centred(*batch):
+        return values.centred(np.array(batch), np.dtype(np.float32))
+
+    np.testing.assert_equal(
+        centred(1e300, 1.0, 1e300, 1.5, 1e300), [np.inf, 0, np.inf, 0.5, np.inf]
+    )
+    np.testing.assert_equal(centred(np.nan, 1e9, -np.inf, 1e9 + 1), [np.nan, 0, -np.inf, 1])
+    np.testing.assert_equal(centred(2.0**140, 2.0**140 + 2.0**100), [0, 2.0**100])
+    np.testing.assert_equal(centred(np.nan, np.inf), [np.nan, np.inf])
+
+
+def test_a_failed_observation_shows_in_the_status():
+    driver = session()
+    driver.ask()
+    driver.tell([np.nan, 1, 2, 3, 4, 5])
+    assert driver.status == sajax.Status.NONFINITE
+    assert not driver.ok
+    assert np.isfinite(driver.params).all()
+
+
+def test_float64_stays_with_the_session_and_out_of_the_simulator():
+    def tilt(x, seed):
+        assert not jax.config.jax_enable_x64
+        return 1e-10 * x.sum()
+
+    with jax.enable_x64(True):
+        driver = session(1.0)
+    with jax.enable_x64(False):
+        moved = driver.run(tilt, steps=3).solution - START
+    np.testing.assert_allclose(moved, -3e-10, rtol=1e-4)
+
+
+def test_new_gains_and_keys_compile_nothing():
+    traces = []
+
+    def width(count):
+        traces.append(count)
+        return 0.5
+
+    sajax.Session(sajax.spsa(0.1, width), 0.0, 0).run(bowl, steps=2)
+    traces.clear()
+    driver = sajax.Session(sajax.spsa(0.25, width), 3.0, 1).run(bowl, steps=2)
+    assert not traces
+    assert_close(driver.params, 1.5)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_on_alike(clone):
+    driver = session().run(simulate, steps=3)
+    assert_identical(clone(driver).run(simulate, steps=6), driver.run(simulate, steps=6))
+
+
+def test_packing_keeps_every_bit():
+    tree = [
+        jax.random.split(jax.random.key(3)),
+        jnp.array([1.5, -0.0, np.nan], jnp.bfloat16),
+        jnp.array([[True], [False]]),
+        jnp.array(-7, jnp.int8),
+        jnp.zeros((0, 2)),
+        jnp.array([1 / 3, 1e-40]),
+    ]
+    back, _ = jax.jit(packing.Form.of(tree).unpack)(jax.jit(packing.pack)(tree))
+    assert (back[0] == tree[0]).all()
+    for leaf, original in zip(back[1:], tree[1:], strict=True):
+        assert (leaf.dtype, leaf.shape) == (original.dtype, original.shape)
+        assert leaf.tobytes() == original.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"optimizer": optax.sgd(0.1)}, "takes gradients"),
+        (
+            {"optimizer": optax.chain(sajax.spsa(0.1, 0.1), sajax.spsa(0.1, 0.1))},
+            "one batch a step",
+        ),
+        ({"optimizer": sajax.spsa(0.1, 0.1, bounds=(0, 1))}, "outside `bounds`"),
+        ({"params": np.zeros(10**6)}, "fewer directions"),
+        ({"params": [np.nan]}, "NaN"),
+        ({"budget": 5}, "`budget` is 5"),
+    ],
+)
+def test_refusals(changes, message):
+    with pytest.raises(ValueError, match=message):
+        session(**changes).ask()
