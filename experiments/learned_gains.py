@@ -55,6 +55,9 @@ def main():
         ax.plot(*path.T, ".-", color=figures.RED, markersize=3, label="gradient descent")
         ax.plot(*path[-1], "*", color="black", markersize=9, label="learnt")
         ax.set(xscale="log", yscale="log", xlabel="gain a", ylabel="width c")
+        ax.minorticks_off()
+        for axis, ticks in ((ax.xaxis, [0.5, 1, 2, 4]), (ax.yaxis, [0.25, 0.5, 1, 2, 4, 8])):
+            axis.set_ticks(ticks, labels=map(str, ticks))
         ax.set_title(f"Two pairs, {BUDGET:,} observations")
         ax.legend(loc="lower right")
 

@@ -48,8 +48,8 @@ class Probes:
     def __post_init__(self) -> None:
         if self.shape[0] * self.shape[1] >= 2**31:
             raise ValueError(
-                f"One step would take {self.shape[0] * self.shape[1]:,} observations, and the limit "
-                "is 2³¹. Use random directions, as `spsa` does."
+                f"One step would take {self.shape[0] * self.shape[1]:,} observations, and the "
+                "limit is 2³¹. Use random directions, as `spsa` does."
             )
 
     def example(self) -> Params:

@@ -86,7 +86,7 @@ class _Batcher:
     def _vmap(self, operation: Operation, args: list[Any]) -> list[Any]:
         axes = tuple(self.axis if isinstance(arg, Batch) else None for arg in args)
         arrays = [arg.array if isinstance(arg, Batch) else arg for arg in args]
-        if operation.kind in SELF_CONTAINED:
+        if operation.kind in SELF_CONTAINED and len(operation.outputs) == 1:
             return list(map(Batch, jax.vmap(operation.apply, axes, self.axis)(*arrays)))
         # Some results are the same for the whole batch, and Equinox's `error_if` relies on that.
         varies: list[bool] = []

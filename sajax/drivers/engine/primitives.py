@@ -15,10 +15,19 @@ SELF_CONTAINED = {
     *REARRANGING,
     *("abs", "neg", "sign", "not", "floor", "ceil", "round", "is_finite", "nextafter"),
     *("square", "integer_pow", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "logistic"),
-    *("sin", "cos", "tanh", "erf", "convert_element_type", "reduce_precision"),
+    *(
+        "sin",
+        "cos",
+        "tanh",
+        "erf",
+        "bitcast_convert_type",
+        "clz",
+        "convert_element_type",
+        "reduce_precision",
+    ),
     *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or"),
     *("argmax", "argmin", "cumsum", "dot_general", "iota", "concatenate", "stack", "pad", "rev"),
     *("gather", "dynamic_slice", "copy", "stop_gradient", "optimization_barrier"),
-    *("jit", "custom_jvp_call"),
+    *("jit", "custom_jvp_call", "cond", "scan", "while"),
 }
 """On CPU they compile to plain code, with no call to a runtime library."""

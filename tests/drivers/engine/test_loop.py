@@ -45,6 +45,9 @@ def many_operations(x, key):
     """Most of `primitives.SELF_CONTAINED`, which must compile within one kernel."""
     y = jnp.tanh(x + random.normal(key, x.shape))
     parts = [
+        jax.lax.cond(y[0] > 0, jnp.cos, jnp.sin, y),
+        jax.lax.scan(lambda total, entry: (total + entry, total), jnp.zeros(()), y)[1],
+        jax.lax.while_loop(lambda z: z[0] < 1, lambda z: z + 1, y) * 1e-3,
         jnp.cumsum(y)[::-1] * jnp.prod(jnp.cos(y)),
         jnp.outer(y, jnp.sin(y)) @ jax.nn.softmax(y),
         jnp.pad(y[1:], (1, 0)) + y[jnp.argmax(y)] + jnp.log1p(y**2) + jax.nn.relu(y),
