@@ -37,7 +37,10 @@ _EXPLANATIONS = {
         "the bias of the differences is not under control: the objective does not look smooth "
         "across the width, so use a smaller one"
     ),
-    Reason.KINK: "the iterates behave as at a kink or on a constraint, where errors are not normal",
+    Reason.KINK: (
+        "the iterates are not spread normally: there is a kink or a constraint at the solution, or "
+        "the steps are too large for so skewed a problem"
+    ),
     Reason.STEP_SIZE: "the steps do not shrink as n^-p with 1/2 < p < 1: use `power_schedule`",
     Reason.UNSETTLED: (
         "the iterates have not settled: they drift, circle, or wander along a flat direction. If "
@@ -85,8 +88,43 @@ class Assessor(Protocol):
         """The interval of one replication. It is traced, but `level` is a Python float."""
 
 
+@runtime_checkable
+class Objector(Protocol):
+    """A further part of an optimizer's state, which may know a reason against the interval."""
+
+    def objection(self) -> jax.Array:
+        """One replication's `Reason`, as an int32 scalar."""
+
+
+class Verdict:
+    """Reads the codes of the reasons, for a class that keeps them in `_code`."""
+
+    _code: jax.Array
+
+    @property
+    def reason(self) -> Reason | jax.Array:
+        """Why it is unbounded: a `Reason`, or an array with the code of one per replication."""
+        single = not trees.is_traced(self._code) and np.ndim(self._code) == 0
+        return Reason(int(self._code)) if single else self._code
+
+    @property
+    def bounded(self) -> Any:
+        """Whether the reason is `Reason.NONE`."""
+        code = self._code if trees.is_traced(self._code) else np.asarray(self._code)
+        return code == int(Reason.NONE)
+
+    @property
+    def message(self) -> str:
+        """The reason in words, with the number of replications that have each."""
+        if np.ndim(self._code) == 0:
+            return str(self.reason)
+        codes, counts = np.unique(np.asarray(self._code), return_counts=True)
+        pairs = zip(codes, counts, strict=True)
+        return "; ".join(f"{n:,} of {counts.sum():,}: {Reason(code)}" for code, n in pairs)
+
+
 @pytree
-class Interval:
+class Interval(Verdict):
     """A confidence interval for each coordinate of the solution. It unpacks as `low, high`.
 
     Attributes:
@@ -112,27 +150,6 @@ class Interval:
     @property
     def width(self) -> Params:
         return jax.tree.map(lambda low, high: high - low, self.low, self.high)
-
-    @property
-    def reason(self) -> Reason | jax.Array:
-        """Why it is unbounded: a `Reason`, or an array with the code of one per replication."""
-        single = not trees.is_traced(self._code) and np.ndim(self._code) == 0
-        return Reason(int(self._code)) if single else self._code
-
-    @property
-    def bounded(self) -> Any:
-        """Whether the reason is `Reason.NONE`."""
-        code = self._code if trees.is_traced(self._code) else np.asarray(self._code)
-        return code == int(Reason.NONE)
-
-    @property
-    def message(self) -> str:
-        """The reason in words, with the number of replications that have each."""
-        if np.ndim(self._code) == 0:
-            return str(self.reason)
-        codes, counts = np.unique(np.asarray(self._code), return_counts=True)
-        pairs = zip(codes, counts, strict=True)
-        return "; ".join(f"{n:,} of {counts.sum():,}: {Reason(code)}" for code, n in pairs)
 
     def __repr__(self) -> str:
         if trees.is_traced(self):
@@ -220,7 +237,9 @@ def checked_margin(state: optax.OptState, params: Params, level: float) -> Margi
     margin = find_assessor(state).margin(level)
     codes = [part.status_code() for part in trees.find(state, health.Reporter)]  # type: ignore[type-abstract]
     faults = [code != 0 for code in (*codes, health.finiteness((params, margin.centre)))]
-    reason = jnp.maximum(margin.reason, reason_if(jnp.stack(faults), Reason.FAILED))
+    objections = [part.objection() for part in trees.find(state, Objector)]  # type: ignore[type-abstract]
+    failure = reason_if(jnp.stack(faults), Reason.FAILED)
+    reason = jnp.stack([margin.reason, failure, *objections]).max()
     undefined = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(margin.half_width)]
     fallback = reason_if(jnp.stack(undefined), Reason.FAILED)
     return margin._replace(reason=jnp.where(reason == 0, fallback, reason))

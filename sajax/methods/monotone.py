@@ -2,7 +2,13 @@
 
 from typing import Literal
 
+import numpy as np
+
+from sajax import trees
 from sajax.base import Scalar, Schedule, Transform, chain
+from sajax.intervals.confidence import confidence
+from sajax.intervals.sandwich import track_covariance
+from sajax.schedules import PowerSchedule
 from sajax.transforms.averaging import average
 from sajax.transforms.steps import descend, watch
 
@@ -28,7 +34,11 @@ def robbins_monro(step_size: Scalar | Schedule) -> Transform:
 
 
 def polyak_ruppert(
-    step_size: Scalar | Schedule, weighting: Literal["step_size", "uniform"] = "step_size"
+    step_size: Scalar | Schedule,
+    weighting: Literal["step_size", "uniform"] = "step_size",
+    *,
+    intervals: bool = False,
+    covariance: bool = False,
 ) -> Transform:
     """`robbins_monro`, with an average of the points at which the oracle was called.
 
@@ -39,11 +49,39 @@ def polyak_ruppert(
         weighting: "step_size" gives `Σ η_j x_j / Σ η_j`, which converges for any maximal monotone
             operator, even a rotation. "uniform" gives the plain mean, which has the least
             asymptotic variance if the zero is strongly stable and η decays as k^-p, 1/2 < p < 1.
+        intervals: Whether to keep a confidence interval for the uniform average, as `confidence`
+            does. Read it with `result.interval()` or `sajax.interval(state)`.
+        covariance: Whether to keep its full covariance as well, in O(d²) memory. Read it with
+            `result.covariance()` or `sajax.covariance(state)`.
 
     >>> import sajax
-    >>> optimizer = sajax.polyak_ruppert(sajax.power_schedule(1.0, 0.7), weighting="uniform")
+    >>> steps = sajax.power_schedule(1.0, 0.7)
+    >>> optimizer = sajax.polyak_ruppert(steps, weighting="uniform", intervals=True)
     """
     if weighting not in ("step_size", "uniform"):
         raise ValueError(f'`weighting` must be "step_size" or "uniform", got {weighting!r}.')
     steps = robbins_monro(step_size)
-    return chain(steps, average(weights=step_size if weighting == "step_size" else None))
+    if not (intervals or covariance):
+        return chain(steps, average(weights=step_size if weighting == "step_size" else None))
+    _require_normal_limit(step_size, weighting)
+    first = [track_covariance()] if covariance else []
+    return chain(*first, steps, confidence(memory=1))
+
+
+def _require_normal_limit(step_size: Scalar | Schedule, weighting: str) -> None:
+    """Refuse what is known in advance to have no interval. Other schedules are checked as run."""
+    if weighting != "uniform":
+        raise ValueError(
+            'Intervals need `weighting="uniform"`: their theory does not hold for the average '
+            "that is weighted by the step size."
+        )
+    if isinstance(step_size, PowerSchedule) and not trees.is_traced(step_size.exponent):
+        decays = bool(np.all((step_size.exponent >= 0.5) & (step_size.exponent < 1)))
+    else:
+        decays = callable(step_size)
+    if not decays:
+        raise ValueError(
+            "Intervals need a `step_size` that decays as n^-p with 1/2 ≤ p < 1, such as "
+            "`power_schedule(0.5, 0.505)`. Slower decay leaves a bias, and with faster decay the "
+            "iterates never forget."
+        )
