@@ -12,9 +12,9 @@ from experiments import figures
 from sajax import analysis, plot
 
 DEGREE = 3
-ROWS_READ = 300_000
+ROWS_READ = 500_000
 REPLICATIONS = 256
-STEP_SIZE = sajax.power_schedule(0.5, 0.6, offset=30)
+STEP_SIZE = sajax.power_schedule(2.0, 0.6, offset=200)
 
 
 def basis(bmi, span):
@@ -60,9 +60,9 @@ def draw_fit(ax, bmi, targets, span, exact, runs):
     for name, (result, _) in runs.items():
         first = np.atleast_2d(result.solution)[0]
         ax.plot(grid, basis(grid, span) @ first, linewidth=1, label=name)
-    ax.set(xlabel="body mass index", ylabel="disease progression after a year")
+    ax.set(xlabel="body mass index", ylabel="disease progression after a year", ylim=(0, 450))
     ax.set_title("A cubic fit to the diabetes data, one run of each")
-    ax.legend(loc="lower right")
+    ax.legend(loc="upper left", ncols=2)
 
 
 def draw_errors(ax, curves, variance):

@@ -29,11 +29,11 @@ def draw(curves, fits):
         plot.errors(curves, theory=THEORY, band="mean", level=0.95, ax=left)
         last = [curve.mean[-1] for curve in curves.values()]
         left.set(xlim=(100, None), ylim=(min(last) / 1.5, 1e-2), ylabel="mean squared error")
-        left.set_title("Fabian's designs, with 95% bands for the mean")
+        left.set_title("Fabian's designs: means, with their 95% bands")
         plot.slopes(fits, theory=THEORY, ax=right).set_title("Slopes over the last two decades")
 
 
-def main(seed=0, budget=200_000, replications=3072):
+def main(seed=0, budget=300_000, replications=4096):
     """Print the table, draw the figure, and return whether the slopes agree with theory."""
     print(f"Fabian's designs: {replications:,} replications of {budget:,} observations")
     curves = error_curves(jax.random.key(seed), budget, replications)

@@ -42,6 +42,7 @@ def draw(result, distance):
     t, (_, sums) = result.trace.steps, result.trace.values
     with figures.figure("robbins_siegmund", columns=3, panel=(3.0, 2.9)) as (first, *others):
         plot.errors(distance, ax=first)
+        first.legend(["mean", "80% of the runs"])
         first.set(xlabel="step $k$", ylabel="", title=r"$V_k = \Vert x_k - x^*\Vert^2$ converges")
         series = {
             r"$\sum \eta_j \langle A x_j, x_j - x^* \rangle$ is finite": sums.descent,
@@ -51,7 +52,7 @@ def draw(result, distance):
             ax.plot(t, values[:10].T, color=figures.SKY, linewidth=0.6)[0].set_label("ten runs")
             ax.plot(t, values.mean(0), color=figures.BLUE, label=f"mean of {REPLICATIONS}")
             ax.set(xscale="log", xlabel="step $k$", title=title, ylim=(0, None))
-        others[-1].legend(loc="lower right", ncols=2, columnspacing=1)
+        others[0].legend(loc="upper left")
 
 
 def main():

@@ -28,22 +28,37 @@ def main():
         "last iterate": sajax.robbins_monro(step_size),
         "step-weighted average": sajax.polyak_ruppert(step_size),
     }
-    comparison = analysis.compare(
-        methods, {"rotation": problem}, key, budget=STEPS, replications=REPLICATIONS
-    )
-    print(comparison)
+    job = problem.operator, problem.x0, key
+    curves = {
+        # The average spirals in, so its error swings: close marks follow each turn.
+        name: analysis.error_curve(
+            sajax.run(method, *job, steps=STEPS, replications=REPLICATIONS, marks=1000),
+            problem.solution,
+        )
+        for name, method in methods.items()
+    }
+    rows = [
+        {
+            "solution": name,
+            "mean squared error": curve.mean[-1],
+            "standard error": curve.standard_error[-1],
+            "failed": curve.failed,
+        }
+        for name, curve in curves.items()
+    ]
+    print(analysis.Table.from_rows(rows))
     print(f"The exact recursion gives the last iterate {last_iterate_error(problem):.4g}.")
 
     marks = range(PATH_STEPS + 1)
     paths = {
-        name: sajax.run(method, problem.operator, problem.x0, key, steps=PATH_STEPS, marks=marks)
+        name: sajax.run(method, *job, steps=PATH_STEPS, marks=marks)
         for name, method in methods.items()
     }
-    with figures.figure("rotation", columns=2) as (left, right):
+    with figures.figure("rotation", columns=2, width_ratios=[2, 3]) as (left, right):
         plot.paths(paths, solution=problem.solution, ax=left)
         left.set(aspect="equal", title=f"One run, to step {PATH_STEPS:,}")
-        left.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-        plot.errors(comparison.curves["rotation"], ax=right)
+        left.get_legend().remove()  # The other panel's serves both.
+        plot.errors(curves, ax=right)
         right.set(ylabel="squared distance from the zero", title="Means, and 80% of the runs")
 
 

@@ -1,5 +1,6 @@
 """Oracles built from data, and from terms that are not smooth."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax import arguments, batching, health, precision, trees
-from sajax.base import Params, pytree
+from sajax.base import Params, pytree, static
 
 
 @pytree
@@ -17,7 +18,7 @@ class FiniteSum:
 
     component: Callable[[Params, Any], Any]
     data: Any
-    batch_size: int | None
+    batch_size: int | None = static()
 
     def __call__(self, params: Params, key: jax.Array) -> Any:
         if self.batch_size is None:
@@ -39,8 +40,22 @@ class FiniteSum:
             return jax.tree.map(precision.widen, self.component(params, row))
 
         count = len(jax.tree.leaves(batch)[0])
-        total = batching.sum_range(term, count, trees.size(params))
+        total = _sum_in_blocks(term, count, trees.size(params))
         return jax.tree.map(lambda leaf: leaf / count, total)
+
+
+def _sum_in_blocks(term: Callable[[jax.Array], Any], count: int, size: int) -> Any:
+    """`batching.sum_range` in two levels: a million float32 terms in a row end up 1% off."""
+    length = max(math.isqrt(count), batching.BATCH_SCALARS // max(size, 1))
+    if count <= length:
+        return batching.sum_range(term, count, size)
+
+    def block(first: Any, terms: int) -> Any:
+        return batching.sum_range(lambda index: term(first + index), terms, size)
+
+    blocks, rest = divmod(count, length)
+    total = batching.sum_range(lambda index: block(index * length, length), blocks, length * size)
+    return jax.tree.map(jnp.add, total, block(count - rest, rest)) if rest else total
 
 
 def finite_sum(
@@ -80,25 +95,35 @@ def subgradient(function: Callable[..., Any]) -> Callable[..., Params]:
     """`jax.grad` for a convex function with kinks.
 
     JAX already picks a subgradient for `abs` and `maximum`, but gives NaN for a norm at 0. There
-    this takes the gradient a rounding error away, since a limit of gradients is a subgradient.
+    this takes the gradient a few rounding errors away: a limit of gradients is a subgradient.
 
     >>> import jax.numpy as jnp, sajax
-    >>> sajax.subgradient(jnp.linalg.norm)(jnp.zeros(4)).round(3).tolist()
-    [0.5, 0.5, 0.5, 0.5]
+    >>> slope = sajax.subgradient(jnp.linalg.norm)(jnp.zeros(4))  # Any in the unit ball will do.
+    >>> round(float(jnp.linalg.norm(slope)), 3)
+    1.0
     """
     gradient = jax.grad(function)
-
-    def beside(leaf: jax.Array) -> jax.Array:
-        # At 0, move just far enough for squares not to underflow.
-        least = 4 * float(jnp.finfo(jnp.result_type(leaf)).tiny) ** 0.5
-        return leaf + jnp.maximum(precision.epsilon(leaf) * jnp.abs(leaf), least)
 
     def select(params: Params, *args: Any, **kwargs: Any) -> Params:
         here = gradient(params, *args, **kwargs)
         return jax.lax.cond(
             health.finiteness(here) == 0,
             lambda: here,
-            lambda: gradient(jax.tree.map(beside, params), *args, **kwargs),
+            lambda: gradient(_beside(params), *args, **kwargs),
         )
 
     return select
+
+
+def _beside(params: Params) -> Params:
+    """A point nearby. Neighbours move unequally, or a norm of their differences would stay at 0."""
+
+    def move(index: int, leaf: jax.Array) -> jax.Array:
+        # At 0, move just far enough for squares not to underflow.
+        least = 4 * float(jnp.finfo(leaf.dtype).tiny) ** 0.5
+        unit = jnp.maximum(precision.epsilon(leaf) * jnp.abs(leaf), least)
+        units = 1 + (index + jnp.arange(leaf.size)) % 7
+        return leaf + unit * units.astype(leaf.dtype).reshape(leaf.shape)
+
+    leaves, structure = jax.tree.flatten(params)
+    return structure.unflatten(move(i, jnp.asarray(leaf)) for i, leaf in enumerate(leaves))

@@ -40,7 +40,7 @@ def errors(
 
     Args:
         curves: A curve, or several by label. The legend counts any failed replications.
-        theory: A slope, or one for some of the labels. It is dashed, through the curve's end.
+        theory: A slope, or one for some of the labels. It is dashed, just below the curve's end.
         band: What the bands are of, as in `Curve.band`, and so is `level`. None draws none.
     """
     ax, named = _axes(ax), _named(curves, Curve)
@@ -52,8 +52,9 @@ def errors(
         if band is not None:
             _fill(ax, line, t, np.array(curve.band(level, band))[:, shown])
         if label in slopes:
-            ends = np.array([np.sqrt(float(t[0]) * t[-1]), t[-1]])
-            ax.plot(ends, mean[-1] * (ends / t[-1]) ** slopes[label], **_GUIDE)
+            ends = t[-1] * np.array([(t[0] / t[-1]) ** 0.4, 1])
+            guide = 0.8 * mean[-1] * (ends / t[-1]) ** slopes[label]
+            ax.plot(ends, guide, **_GUIDE | {"color": line.get_color()})
     if slopes:
         ax.plot([], [], label="slope in theory", **_GUIDE)
     if not any(np.any(curve.mean > 0) for curve in named.values()):
@@ -163,6 +164,8 @@ def coverage(tables: Named[Table], *, ax: Axes | None = None) -> Axes:
         share = table["coverage"]
         margins = np.abs([share - table["low"], table["high"] - share])
         label = _label(label, table["failed"][0], table["replications"][0])
+        if unbounded := table["unbounded"].max():
+            label = f"{label} ({100 * unbounded:.3g}% unbounded)".strip()
         ax.errorbar(table["level"], share, margins, fmt="o-", capsize=3, markersize=4, label=label)
     ax.axline((1, 1), slope=1, label="exact", **_GUIDE)
     ax.set(xlabel="nominal level", ylabel="coverage")

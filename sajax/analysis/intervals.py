@@ -25,8 +25,9 @@ def coverage(
 
     Returns:
         A row for each `level`, with its `coverage`, Wilson's 95% limits `low` and `high` for that
-        figure, and the intervals' median `width`. The limits count a replication as one trial,
-        since its coordinates are correlated. Failed replications are left out, and counted.
+        figure, the intervals' median `width`, and the share that are `unbounded` and so cover for
+        nothing. The limits count a replication as one trial, since its coordinates are
+        correlated. Failed replications are left out, and counted.
     """
     ok = np.asarray(result.ok)
     if ok.ndim != 1:
@@ -41,7 +42,8 @@ def coverage(
         rows.append(
             {"level": level, "coverage": share}
             | dict(zip(("low", "high"), _wilson(share, ok.sum()), strict=True))
-            | {"width": np.median(above - below), "replications": len(ok), "failed": np.sum(~ok)}
+            | {"width": np.median(above - below), "unbounded": np.isinf(above - below).mean()}
+            | {"replications": len(ok), "failed": np.sum(~ok)}
         )
     return Table.from_rows(rows)
 
