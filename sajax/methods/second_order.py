@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees, vectors
+from sajax import arguments, trees, vectors
 from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.bounds import Bounds
 from sajax.estimators.curvature import REACH, Differences, QuadraticModel, observe_corners
@@ -14,13 +14,16 @@ from sajax.estimators.designs import central
 from sajax.estimators.directions import random_signs
 from sajax.estimators.finite_difference import FiniteDifference, finite_difference
 from sajax.estimators.frame import Frame
+from sajax.estimators.shifted_solve import solve_shifted
 from sajax.health import Health, Status, code_if
 from sajax.observers import observer_from, step_key
 from sajax.schedules import as_schedule
 from sajax.transforms.steps import descend
 
-MOST_PARAMETERS = 2048
+MOST_PARAMETERS = 1024
 """A step factorises a dense matrix with this many rows at most."""
+# The least shift of the Hessian, as a share of its error. A shift grows anyway if it must.
+_CAUTION = 0.25
 
 
 class SecondOrderState(NamedTuple):
@@ -93,26 +96,15 @@ class _SecondOrder:
         # A step may span one width, and a falling share of the way that the run has come.
         travelled = vectors.length((x - state.origin) / jnp.where(widths > 0, widths, 1))
         radius = x.size**0.5 + travelled / jnp.sqrt(state.count.astype(x.dtype) + 1)
-        floor = jnp.maximum(model.hessian_error(seen, state.count), vectors.length(pull) / radius)
-        return widths * _solve_safely(hessian, pull, floor)
+        doubt = _CAUTION * model.hessian_error(seen, state.count)
+        floor = jnp.maximum(doubt, vectors.length(pull) / radius)
+        return widths * solve_shifted(hessian, pull, floor)
 
 
 def _uncouple(hessian: jax.Array, at_bound: jax.Array) -> jax.Array:
     """Leave only the diagonal for some coordinates. A clipped Newton step stops at wrong points."""
     coupling = (at_bound[:, None] | at_bound[None, :]) & ~jnp.eye(len(hessian), dtype=bool)
     return jnp.where(coupling, 0, hessian)
-
-
-def _solve_safely(hessian: jax.Array, pull: jax.Array, floor: jax.Array) -> jax.Array:
-    """Solve with the Hessian shifted until its eigenvalues are all at least `floor`."""
-    unit = vectors.largest(jnp.append(hessian, floor))
-    hessian, identity = hessian / unit, jnp.eye(len(hessian), dtype=hessian.dtype)
-    eigenvalues = jnp.linalg.eigvalsh(hessian)
-    rounding = 8 * precision.epsilon(hessian) * jnp.maximum(eigenvalues[-1], 1)
-    # Negative curvature is mirrored, not cancelled, or it would leave a direction with none.
-    least = jnp.maximum(jnp.abs(eigenvalues[0]), jnp.maximum(floor / unit, rounding))
-    factor = jnp.linalg.cholesky(hessian + (least - eigenvalues[0]) * identity)
-    return jax.scipy.linalg.cho_solve((factor, True), pull / unit)
 
 
 def _check_size(size: int) -> None:
@@ -139,9 +131,9 @@ def second_order_spsa(
 
     Δ and Δ' are random signs. The four values give the slope along each, and `Δᵀ H Δ'`, which
     corrects a running estimate of the Hessian, `state.model.hessian`. For the step, that is
-    shifted until no eigenvalue is below the estimate's own error, and until the step fits a trust
+    shifted until it is safely positive, by at least about its own error and by enough for a trust
     region. So the method starts as a cautious SPSA, and becomes Newton's over some multiple of d²
-    steps. A step costs d³ operations, and more than 2,048 free parameters are refused.
+    steps. A step costs d³ operations, and more than 1,024 free parameters are refused.
 
     Args:
         step_size: a, which has no units. `power_schedule(2.0, 1.0, offset=10 * d)` suits most
