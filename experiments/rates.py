@@ -29,7 +29,7 @@ def draw(curves, fits):
         plot.errors(curves, theory=THEORY, band="mean", level=0.95, ax=left)
         last = [curve.mean[-1] for curve in curves.values()]
         left.set(xlim=(100, None), ylim=(min(last) / 1.5, 1e-2), ylabel="mean squared error")
-        left.set_title("Fabian's designs: means, with their 95% bands")
+        left.set_title("Fabian's designs (95% bands are as thin as the lines)")
         plot.slopes(fits, theory=THEORY, ax=right).set_title("Slopes over the last two decades")
 
 

@@ -126,4 +126,4 @@ def _beside(params: Params) -> Params:
         return leaf + unit * units.astype(leaf.dtype).reshape(leaf.shape)
 
     leaves, structure = jax.tree.flatten(params)
-    return structure.unflatten(move(i, jnp.asarray(leaf)) for i, leaf in enumerate(leaves))
+    return jax.tree.unflatten(structure, [move(i, jnp.asarray(x)) for i, x in enumerate(leaves)])

@@ -54,7 +54,7 @@ def errors(
         if label in slopes:
             ends = t[-1] * np.array([(t[0] / t[-1]) ** 0.4, 1])
             guide = 0.8 * mean[-1] * (ends / t[-1]) ** slopes[label]
-            ax.plot(ends, guide, **_GUIDE | {"color": line.get_color()})
+            ax.plot(ends, guide, **_GUIDE)[0].set_color(line.get_color())
     if slopes:
         ax.plot([], [], label="slope in theory", **_GUIDE)
     if not any(np.any(curve.mean > 0) for curve in named.values()):

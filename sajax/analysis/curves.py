@@ -23,9 +23,9 @@ class Statistic(NamedTuple):
     failed: int
 
     def __repr__(self) -> str:
-        return f"{self.value:.3f} ± {self.standard_error:.3f}" + failure_note(
-            self.failed, self.used + self.failed
-        )
+        digits = ".3f" if 0.01 <= abs(self.value) < 1000 else ".3g"
+        note = failure_note(self.failed, self.used + self.failed)
+        return f"{self.value:{digits}} ± {self.standard_error:{digits}}{note}"
 
 
 def failure_note(failed: int, total: int) -> str:
