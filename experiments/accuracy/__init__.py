@@ -1,0 +1,1 @@
+"""Accuracy per observation with no tuning: `minimize` against other libraries."""
