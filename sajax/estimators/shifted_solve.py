@@ -13,7 +13,7 @@ _GROWTH = 4.0
 
 
 def solve_shifted(matrix: jax.Array, vector: jax.Array, least: jax.Array) -> jax.Array:
-    """`(matrix + 2σ I)⁻¹ vector`, for about the least σ ≥ `least` that makes `matrix + σ I` positive.
+    """`(matrix + 2σ I)⁻¹ vector`, for about the least σ ≥ `least` with `matrix + σ I` positive.
 
     So no eigenvalue of the matrix that is inverted is below σ.
     """

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from sajax import trees
 from sajax.base import Params, Scalar, Schedule, Transform, chain, pytree
 from sajax.bounds import Bounds
-from sajax.methods.operator_method import Observe, finite_or_zero, operator_method, within
+from sajax.methods.operator_method import Observe, operator_method, within, zero_unless_finite
 from sajax.schedules import as_schedule
 from sajax.transforms.constraints import project
 from sajax.transforms.proximal import Prox, proximal
@@ -25,12 +24,11 @@ class _LookAhead:
 
     def direction(
         self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
-    ) -> tuple[Params, optax.OptState]:
+    ) -> tuple[Params, Params, optax.OptState]:
         here = observe(params, 0)
-        updates, state = self.step.update(finite_or_zero(here), state, params)
-        ahead = observe(optax.apply_updates(params, updates), 1)
-        usable = jnp.isfinite(trees.magnitude(here))
-        return jax.tree.map(lambda leaf: jnp.where(usable, leaf, jnp.nan), ahead), state
+        usable = zero_unless_finite(trees.magnitude(here), here)
+        updates, state = self.step.update(usable, state, params)
+        return here, observe(optax.apply_updates(params, updates), 1), state
 
 
 def extragradient(
@@ -81,9 +79,11 @@ def extragradient(
             members.append(proximal(prox, size))
         if projection is not None:
             members.append(project(projection))
-        return chain(*members, *within(bounds))
+        return chain(*members)
 
     eta = gamma = as_schedule("step_size", step_size)
     if lookahead_step_size is not None:
         gamma = as_schedule("lookahead_step_size", lookahead_step_size)
-    return operator_method("extragradient", _LookAhead(step(gamma)), step(eta))
+    return operator_method(
+        "extragradient", _LookAhead(within(bounds, step(gamma))), step(eta), bounds
+    )

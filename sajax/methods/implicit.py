@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from sajax import arguments, trees, vectors
-from sajax.base import Params, Scalar, Schedule, Transform, chain, pytree, static
+from sajax.base import Params, Scalar, Schedule, Transform, pytree, static
 from sajax.bounds import Bounds, Box, as_box
-from sajax.methods.operator_method import Observe, operator_method, within
+from sajax.methods.operator_method import Observe, operator_method, zero_unless_finite
 from sajax.schedules import as_schedule
 from sajax.transforms.steps import descend
 
@@ -23,7 +23,7 @@ class _ClosedForm:
 
     def direction(
         self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
-    ) -> tuple[Params, optax.OptState]:
+    ) -> tuple[Params, Params, optax.OptState]:
         observed, derivative = jax.linearize(lambda point: observe(point, 0), params)
         gradient = vectors.ravel(observed, params)
         tangent = vectors.unravel(gradient / vectors.largest(gradient), params)
@@ -33,7 +33,7 @@ class _ClosedForm:
         )
         step_size = jnp.asarray(self.step_size(count), gradient.dtype)
         shrunk = gradient / (1 + step_size * jnp.maximum(curvature, 0))
-        return vectors.unravel(shrunk, params), state
+        return observed, vectors.unravel(shrunk, params), state
 
 
 def implicit_least_squares(
@@ -59,8 +59,7 @@ def implicit_least_squares(
     (10000, True)
     """
     eta = as_schedule("step_size", step_size)
-    step = chain(descend(eta), *within(bounds))
-    return operator_method("implicit_least_squares", _ClosedForm(eta), step)
+    return operator_method("implicit_least_squares", _ClosedForm(eta), descend(eta), bounds)
 
 
 # A trial just short of the root gives a step. One that rounding puts just beyond may give none.
@@ -103,38 +102,42 @@ class _LineSearch:
 
     def direction(
         self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
-    ) -> tuple[Params, optax.OptState]:
-        here = vectors.ravel(observe(params, 0), params)
-        usable = jnp.isfinite(here).all()
-        here = jnp.where(usable, here, 0)
+    ) -> tuple[Params, Params, optax.OptState]:
+        observed = observe(params, 0)
+        here = vectors.ravel(zero_unless_finite(trees.magnitude(observed), observed), params)
         step_size, one = jnp.asarray(self.step_size(count), here.dtype), jnp.ones((), here.dtype)
         bracket, fraction = _Bracket(0 * one, one, -one, jnp.inf * one), one
         best, longest = jnp.zeros_like(here), -one
         for _ in range(self.trials):
-            heading, change = self._try(observe, params, here, fraction * step_size)
+            heading, normal = self._try(observe, params, here, fraction * step_size)
             # Monotony puts the zeros behind the plane through the trial point with this normal.
-            normal = heading + change
             candidate = jnp.clip(fraction * vectors.along(heading, normal), 0, 1) * normal
             length = vectors.length(candidate)
             best, longest = optax.tree.where(length > longest, (candidate, length), (best, longest))
             # For a single row, the excess is 0 exactly at the implicit step.
             scale = vectors.length(heading)
-            excess = vectors.length(change) / jnp.where(scale > 0, scale, 1) + fraction - 1
+            excess = (
+                vectors.length(normal - heading) / jnp.where(scale > 0, scale, 1) + fraction - 1
+            )
             bracket, fraction = bracket.after(fraction, jnp.nan_to_num(excess, nan=jnp.inf))
-        return vectors.unravel(jnp.where(usable & (longest >= 0), best, jnp.nan), params), state
+        return observed, vectors.unravel(jnp.where(longest >= 0, best, jnp.nan), params), state
 
     def _try(
         self, observe: Observe, params: Params, here: jax.Array, size: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The part of `here` that the bounds let a step follow, and the operator's change on it."""
+        """The part of `here` that the bounds let a step follow, and the operator where it ends."""
         x, heading = vectors.ravel(params, params), here
         if self.box is not None:
             lower, upper = (vectors.ravel(side, params) for side in self.box.limits(params))
             size = jnp.maximum(size, jnp.finfo(size.dtype).tiny)
             heading = jnp.clip(here, (x - upper) / size, (x - lower) / size)
         point = trees.cast_like(vectors.unravel(x - size * heading, params), params)
-        there = observe(point if self.box is None else self.box.clip(point), 0)
-        return heading, vectors.ravel(there, params) - here
+        there = vectors.ravel(
+            observe(point if self.box is None else self.box.clip(point), 0), params
+        )
+        # A bound that the step has met pushes back, as hard as is needed.
+        there = jnp.where(heading < here, jnp.minimum(there, heading), there)
+        return heading, jnp.where(heading > here, jnp.maximum(there, heading), there)
 
 
 def implicit_sgd(
@@ -152,7 +155,7 @@ def implicit_sgd(
 
     Args:
         step_size: η, a number or a schedule.
-        trials: How many points to try. Three suffice for an affine operator.
+        trials: How many points to try. More get nearer to the implicit step when η is large.
         bounds: `(lower, upper)`, which no iterate or trial leaves.
 
     >>> import jax, sajax
@@ -165,4 +168,4 @@ def implicit_sgd(
     """
     eta = as_schedule("step_size", step_size)
     search = _LineSearch(eta, as_box(bounds), arguments.integer("trials", trials))
-    return operator_method("implicit_sgd", search, chain(descend(eta), *within(bounds)))
+    return operator_method("implicit_sgd", search, descend(eta), bounds)

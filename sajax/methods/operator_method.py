@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from sajax import arguments, trees
-from sajax.base import Params, Transform, as_transform, pytree, static
-from sajax.bounds import Bounds, as_box
+from sajax.base import Params, Transform, as_transform, chain, pytree, static
+from sajax.bounds import Bounds, Box, as_box
 from sajax.health import Health
 from sajax.observers import observer_from, step_key
 from sajax.transforms.constraints import project_box
@@ -25,12 +25,12 @@ class Search(Protocol):
 
     def direction(
         self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
-    ) -> tuple[Params, optax.OptState]:
-        """What to use in place of `A(params)`. It must not be finite if the search failed."""
+    ) -> tuple[Params, Params, optax.OptState]:
+        """`A(params)`, what to use in its place (not finite if none was found), and the state."""
 
 
 class OperatorMethodState(NamedTuple):
-    """The count of steps, how the directions look, and the states of the search and the step."""
+    """The count of steps, how the observations look, and the states of the search and the step."""
 
     count: jax.Array  # type: ignore[assignment]
     health: Health
@@ -43,6 +43,7 @@ class _OperatorMethod:
     name: str = static()
     search: Search
     step: Transform
+    box: Box | None
 
     def init(self, params: Params) -> OperatorMethodState:
         parts = self.search.init(params), self.step.init(params)
@@ -64,24 +65,27 @@ class _OperatorMethod:
         def observe(point: Params, stream: int) -> Params:
             return observer.operator(point, jax.random.fold_in(key, stream))
 
-        direction, search = self.search.direction(observe, state.search, params, state.count)
-        updates, step = self.step.update(finite_or_zero(direction), state.step, params)
-        health = state.health.after(trees.magnitude(direction))
+        # Rounding can put a start on a bound just outside it.
+        inside = params if self.box is None else self.box.clip(params)
+        here, direction, search = self.search.direction(observe, state.search, inside, state.count)
+        # Watch the operator itself: an implicit direction grows as the step size falls.
+        size = jnp.where(jnp.isfinite(trees.magnitude(direction)), trees.magnitude(here), jnp.nan)
+        updates, step = self.step.update(zero_unless_finite(size, direction), state.step, params)
+        health = state.health.after(size)
         return updates, OperatorMethodState(optax.safe_increment(state.count), health, search, step)
 
 
-def operator_method(name: str, search: Search, step: Transform) -> Transform:
-    """Feed `step` the directions that `search` finds. One that is not finite is reported."""
-    return as_transform(_OperatorMethod(name, search, step))
+def operator_method(name: str, search: Search, step: Transform, bounds: Bounds | None) -> Transform:
+    """Feed `step` the directions that `search` finds, and keep the iterates inside `bounds`."""
+    return as_transform(_OperatorMethod(name, search, within(bounds, step), as_box(bounds)))
 
 
-def finite_or_zero(direction: Params) -> Params:
-    """The direction, or zeros if any entry is not finite."""
-    usable = jnp.isfinite(trees.magnitude(direction))
-    return jax.tree.map(lambda leaf: jnp.where(usable, leaf, 0), direction)
+def zero_unless_finite(size: jax.Array, direction: Params) -> Params:
+    """The direction if `size` is finite, and else zeros."""
+    return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(size), leaf, 0), direction)
 
 
-def within(bounds: Bounds | None) -> list[Transform]:
-    """The members that keep a chain's steps inside `bounds`."""
+def within(bounds: Bounds | None, step: Transform) -> Transform:
+    """`step`, cut short at `bounds`."""
     box = as_box(bounds)
-    return [] if box is None else [project_box(*box.exact)]
+    return step if box is None else chain(step, project_box(*box.exact))

@@ -23,7 +23,7 @@ from sajax.transforms.steps import descend
 MOST_PARAMETERS = 1024
 """A step factorises a dense matrix with this many rows at most."""
 # The least shift of the Hessian, as a share of its error. A shift grows anyway if it must.
-_CAUTION = 0.25
+_CAUTION = 0.1
 
 
 class SecondOrderState(NamedTuple):
@@ -136,15 +136,15 @@ def second_order_spsa(
     steps. A step costs d³ operations, and more than 1,024 free parameters are refused.
 
     Args:
-        step_size: a, which has no units. `power_schedule(2.0, 1.0, offset=10 * d)` suits most
-            problems in d dimensions. A constant should stay below 1 / d.
+        step_size: a, which has no units. `power_schedule(10.0, 1.0, offset=20 * d)` is a good
+            start in d dimensions. A constant should stay below 1 / d.
         width: c, as in `finite_difference`, and so are `common_noise`, `bounds` and `mask`.
         directions: How many pairs of directions each step averages, at four observations each.
 
     >>> import jax, jax.numpy as jnp, sajax
     >>> def f(x, key):
     ...     return 1000 * (x[0] + x[1]) ** 2 + (x[0] - x[1] - 2) ** 2 + jax.random.normal(key)
-    >>> optimizer = sajax.second_order_spsa(sajax.power_schedule(2.0, 1.0, offset=20), width=1.0)
+    >>> optimizer = sajax.second_order_spsa(sajax.power_schedule(10.0, 1.0, 40), width=1.0)
     >>> sajax.run(optimizer, f, [5.0, 5.0], jax.random.key(0), steps=2000).params.round().tolist()
     [1.0, -1.0]
     """
