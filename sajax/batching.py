@@ -1,5 +1,6 @@
 """Loops over an index that are vectorised while that is cheap, and bounded in memory beyond."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 
 BATCH_SCALARS = 2**18
 """The most scalars that one vectorised batch holds, unless a single item is larger."""
+# Longer sums go in two levels, as a million float32 terms in a row end up 1% off.
+_MOST_IN_A_ROW = 2**10
 
 
 def _batch_size(item_size: int) -> int:
@@ -26,6 +29,19 @@ def map_range(item: Callable[[jax.Array], Any], count: int, item_size: int) -> A
 
 def sum_range(item: Callable[[jax.Array], Any], count: int, item_size: int) -> Any:
     """Add up `item(0), ..., item(count - 1)`, each of which holds `item_size` scalars."""
+    length = max(math.isqrt(count), _batch_size(item_size), _MOST_IN_A_ROW)
+    if count <= length:
+        return _sum_in_a_row(item, count, item_size)
+
+    def block(first: Any, terms: int) -> Any:
+        return _sum_in_a_row(lambda index: item(first + index), terms, item_size)
+
+    blocks, rest = divmod(count, length)
+    total = _sum_in_a_row(lambda index: block(index * length, length), blocks, length * item_size)
+    return jax.tree.map(jnp.add, total, block(count - rest, rest)) if rest else total
+
+
+def _sum_in_a_row(item: Callable[[jax.Array], Any], count: int, item_size: int) -> Any:
     if count == 1:
         return item(jnp.int32(0))
     if count <= _batch_size(item_size):

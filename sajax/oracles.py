@@ -1,6 +1,5 @@
 """Oracles built from data, and from terms that are not smooth."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -40,22 +39,8 @@ class FiniteSum:
             return jax.tree.map(precision.widen, self.component(params, row))
 
         count = len(jax.tree.leaves(batch)[0])
-        total = _sum_in_blocks(term, count, trees.size(params))
+        total = batching.sum_range(term, count, trees.size(params))
         return jax.tree.map(lambda leaf: leaf / count, total)
-
-
-def _sum_in_blocks(term: Callable[[jax.Array], Any], count: int, size: int) -> Any:
-    """`batching.sum_range` in two levels: a million float32 terms in a row end up 1% off."""
-    length = max(math.isqrt(count), batching.BATCH_SCALARS // max(size, 1))
-    if count <= length:
-        return batching.sum_range(term, count, size)
-
-    def block(first: Any, terms: int) -> Any:
-        return batching.sum_range(lambda index: term(first + index), terms, size)
-
-    blocks, rest = divmod(count, length)
-    total = batching.sum_range(lambda index: block(index * length, length), blocks, length * size)
-    return jax.tree.map(jnp.add, total, block(count - rest, rest)) if rest else total
 
 
 def finite_sum(
