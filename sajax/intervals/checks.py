@@ -20,10 +20,10 @@ FEWEST_STEPS = 500
 # A random walk seems to relax 5 times, however long it is, and 17 times in one run of 40. Along a
 # direction each epoch is centred by itself, which adds to the count.
 _FEWEST_RELAXATIONS = 17.0
-_EXTRA_FOR_A_DIRECTION = 4.0
+_EXTRA_FOR_A_DIRECTION = 2.0
 # Beside a direction that has relaxed far more often, a slow one is more likely to be flat.
 _SHARE_OF_THE_FASTEST = 0.25
-_ENOUGH_RELAXATIONS = 35.0
+_ENOUGH_RELAXATIONS = 21.0
 _SPURIOUS, _PLENTY = 15.0, 50.0
 # Random scaling covers a bias that decays as n^-p from about p = 0.4 on.
 _EXPONENTS = 0.4, 0.92
@@ -34,7 +34,10 @@ _LEAST_REACH = 1e-4
 
 
 class Window(NamedTuple):
-    """The last three epochs, one a row. Vectors are as in `Epoch`, and are means over steps."""
+    """The last three epochs, one a row. Vectors are as in `Epoch`, and are means over steps.
+
+    `slow_part` is the share of each variance that the slow direction explains.
+    """
 
     edges: jax.Array
     weight: jax.Array
@@ -45,6 +48,7 @@ class Window(NamedTuple):
     diffusion: jax.Array
     touches: jax.Array
     reach: jax.Array
+    slow_part: jax.Array
 
     @classmethod
     def of(cls, history: History, count: jax.Array) -> "Window":
@@ -54,16 +58,22 @@ class Window(NamedTuple):
         offset = sums.first / weight
         second = jnp.maximum(sums.second / weight - offset**2, 0)
         third = sums.third / weight - 3 * offset * second - offset**3
+        cross = sums.cross / weight - offset * offset[:, -2:-1]
+        # Skewed noise skews the iterates too, by this much, and biases nothing.
+        third -= 2 / 3 * second * (sums.jolt / sums.diffusion)
         return cls(
             edges=epoch_edges(count, samples.dtype),
             weight=sums.weight / samples,
             mean=(sums.anchor - sums.anchor[-1:]) + offset,
             variance=second * weight / samples[:, None],
-            skewness=jnp.where(second > 0, third / second / jnp.sqrt(second), 0),
+            skewness=jnp.where(
+                (sums.diffusion > 0) & (second > 0), third / second / jnp.sqrt(second), 0
+            ),
             pace=sums.travel / samples[:, None],
             diffusion=sums.diffusion / samples[:, None],
             touches=sums.touches / samples,
             reach=sums.reach / samples,
+            slow_part=(cross / second) * (cross / second[:, -2:-1]),
         )
 
     @property
@@ -93,10 +103,15 @@ class Window(NamedTuple):
         parts = jnp.where(lengths > 0, 2 * variance / (lengths * diffusion), 0)
         return 1 / jnp.sum(shares**2 * parts, axis=0)
 
-    def relaxations_each(self) -> jax.Array:
-        """The same for each epoch and coordinate. Neither rounding nor momentum inflates it."""
+    def independent_samples(self) -> jax.Array:
+        """The relaxations behind each epoch's moments of each coordinate, erring low.
+
+        Neither rounding nor momentum inflates them. A coordinate that takes part in a slow
+        direction has few, however lively the rest of it is.
+        """
         diffusion = jnp.minimum(self.diffusion, jnp.pi / 2 * self.pace**2)
-        return (self.lengths[:, None] * diffusion / (2 * self.variance))[:, :-2]
+        counts = self.lengths[:, None] * diffusion / (2 * self.variance)
+        return jnp.fmin(counts, counts[:, -2:-1] / self.slow_part)[:, :-2]
 
     def noise_to_curvature(self) -> jax.Array:
         """For each coordinate, an estimate of σ / h, which is √n times the standard error."""
@@ -177,13 +192,13 @@ def _is_at_a_kink(window: Window) -> jax.Array:
     # Rounding distorts the squares of the steps, and an outlier the mean of their lengths.
     decay = jnp.minimum(log_ratio(window.pace), log_ratio(window.diffusion) / 2)
     excess = decay - log_ratio(window.variance)
-    error = jnp.sqrt(sum(window.last_two(2 / window.relaxations_each())))
+    error = jnp.sqrt(sum(window.last_two(2 / window.independent_samples())))
     return (excess > -decay / 2) & (excess > _sigmas(excess) * error)
 
 
 def _is_lopsided(window: Window) -> jax.Array:
     """Whether the iterates are so skewed that their mean is standard errors from their mode."""
-    relaxations = jnp.where(window.variance[1:, :-2] > 0, window.relaxations_each()[1:], 0)
+    relaxations = jnp.where(window.variance[1:, :-2] > 0, window.independent_samples()[1:], 0)
     # Over N relaxations, the skewness of a Gaussian process has the variance 4 / N.
     score = jnp.sum(relaxations * window.skewness[1:, :-2], axis=0)
     return jnp.abs(score) > _sigmas(score) * 2 * jnp.sqrt(jnp.sum(relaxations, axis=0))

@@ -25,8 +25,10 @@ class Epoch(NamedTuple):
         first: The weighted sum of the distances from the anchor.
         second: That of their squares.
         third: That of their cubes.
+        cross: That of their products with the distance along the slow direction.
         travel: The sum of the steps' lengths.
         diffusion: The sum of the steps' squares, after momentum is allowed for.
+        jolt: The sum of the steps' cubes.
         touches: How many steps a constraint cut short.
         reach: How much of the steps lay along `History.unreached`.
     """
@@ -37,8 +39,10 @@ class Epoch(NamedTuple):
     first: jax.Array
     second: jax.Array
     third: jax.Array
+    cross: jax.Array
     travel: jax.Array
     diffusion: jax.Array
+    jolt: jax.Array
     touches: jax.Array
     reach: jax.Array
 
@@ -46,7 +50,7 @@ class Epoch(NamedTuple):
     def start(cls, point: jax.Array) -> "Epoch":
         anchor = jnp.pad(point, (0, 2))
         samples, weight, touches, reach = (jnp.zeros((), point.dtype) for _ in range(4))
-        vectors = [jnp.zeros_like(anchor) for _ in range(5)]
+        vectors = [jnp.zeros_like(anchor) for _ in range(7)]
         return cls._make([samples, weight, anchor, *vectors, touches, reach])
 
     @property
@@ -122,8 +126,10 @@ class History(NamedTuple):
             first=weight * gap,
             second=weight * gap**2,
             third=weight * gap**3,
+            cross=weight * gap * gap[-2],
             travel=jnp.sqrt(weight) * jnp.abs(step),
             diffusion=(2 * memory - 1) * weight * velocity**2,
+            jolt=weight * step**3,
             touches=now._touches(point, epsilon).astype(weight.dtype),
             reach=reach,
         )

@@ -175,7 +175,8 @@ def interval(state: optax.OptState, level: float = 0.95, params: Params = None) 
         An `Interval`, which unpacks as `low, high`.
     """
     level = as_level(level)
-    return Interval(*_bounds(state, params, level), level)
+    low, high, code = _bounds(state, params, level)
+    return Interval(low, high, code, level)
 
 
 def is_precise(

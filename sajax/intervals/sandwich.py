@@ -1,117 +1,38 @@
-"""The full covariance `H⁻¹ S H⁻ᵀ / n` of the uniform average, by regressing gradients on iterates.
+"""The full covariance `H⁻¹ S H⁻ᵀ / n` of the uniform average, by plugging in H and S.
 
-Near the solution a gradient is `H (x - x*)` plus noise, so the regression's slope estimates H and
-its residuals S. It needs no derivative of the oracle, and so serves quantile regression too.
+The path of a run pins H down only to about √(2 / N) after N relaxations, and batch means do worse.
+Fresh observations at the solution give H and S to a few per cent, whatever the steps were.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax import arguments, trees
-from sajax.base import Params, Transform, as_transform, pytree
+from sajax import arguments, batching, precision, trees
+from sajax.base import Oracle, Params, pytree
+from sajax.intervals.checks import Window
 from sajax.intervals.confidence import ConfidenceState, as_tree, as_vector
-from sajax.intervals.epochs import epoch_edges, epoch_start, stack
 from sajax.intervals.interface import (
+    Reason,
     Verdict,
     as_level,
     checked_margin,
     find_assessor,
     for_each_replication,
+    reason_if,
 )
-from sajax.transforms.averaging import RunningSum
+from sajax.intervals.smoothness import SmoothnessState
+from sajax.observers import observe_operator
 
 MOST_PARAMETERS = 1000
-
-_product = functools.partial(jnp.matmul, precision="highest")
-
-
-class Moments(NamedTuple):
-    """The mean and the covariance over one epoch, of an iterate and its gradient end to end."""
-
-    mean: Any
-    covariance: Any
-
-
-class SandwichState(NamedTuple):
-    """The count of steps, the moments of the last two whole epochs, and those of the newest."""
-
-    count: jax.Array  # type: ignore[assignment]
-    closed: tuple[Moments, Moments]
-    newest: Moments
-
-    def epochs(self) -> tuple[Moments, Moments, Moments]:
-        return *self.closed, Moments(self.newest.mean.value, self.newest.covariance.value)
-
-    def sandwich(self) -> jax.Array:
-        """`H⁻¹ S H⁻ᵀ`, from the last three epochs."""
-        means, covariances = stack(self.epochs())
-        lengths = jnp.diff(epoch_edges(self.count, means.dtype))
-        shares, means = lengths / jnp.sum(lengths), means - means[-1:]
-        gaps = means - _product(shares, means)[None]
-        pooled = jnp.sum(
-            shares[:, None, None] * (covariances + gaps[:, :, None] * gaps[:, None]), 0
-        )
-        # Solve with correlations, so that the coordinates' units do not matter.
-        scale, size = jnp.sqrt(jnp.diag(pooled)), len(pooled) // 2
-        pooled = pooled / jnp.outer(scale, scale)
-        xx, xg, gg = pooled[:size, :size], pooled[:size, size:], pooled[size:, size:]
-        slope = jnp.linalg.solve(xx, xg).T
-        noise = gg - _product(slope, xg)
-        result = jnp.linalg.solve(slope, jnp.linalg.solve(slope, noise).T)
-        return (result + result.T) / 2 * jnp.outer(scale[:size], scale[:size])
-
-
-@pytree
-class _TrackCovariance:
-    def init(self, params: Params) -> SandwichState:
-        size = trees.size(params)
-        if size > MOST_PARAMETERS:
-            raise ValueError(
-                f"A full covariance is kept for at most {MOST_PARAMETERS:,} parameters, and there "
-                f"are {size:,}. `intervals=True` alone gives each one an interval in O(d) memory."
-            )
-        dtype = as_vector(params).dtype
-
-        def empty() -> Moments:
-            return Moments(jnp.zeros(2 * size, dtype), jnp.zeros((2 * size, 2 * size), dtype))
-
-        newest = Moments(*map(RunningSum.start, empty()))
-        return SandwichState(jnp.zeros((), jnp.int32), (empty(), empty()), newest)
-
-    def update(
-        self, updates: Params, state: SandwichState, params: Params = None, **extra_args: Any
-    ) -> tuple[Params, SandwichState]:
-        arguments.require_params(params, "track_covariance")
-        start = epoch_start(state.count)
-        closed = jax.lax.cond(
-            state.count == start, lambda s: s.epochs()[1:], lambda s: s.closed, state
-        )
-        pair, (mean, covariance) = as_vector((params, updates)), state.newest
-        pair = pair.astype(mean.value.dtype)
-        fraction = 1 / (jnp.maximum(state.count - start, 0).astype(pair.dtype) + 1)
-        gap = mean.distance_to(pair)
-        square = (1 - fraction) * jnp.outer(gap, gap)
-        newest = Moments(mean.toward(pair, fraction), covariance.toward(square, fraction))
-        return updates, SandwichState(optax.safe_increment(state.count), closed, newest)
-
-
-def track_covariance() -> Transform:
-    """Keep what `sajax.covariance` needs, in O(d²) memory and time a step.
-
-    It passes the gradients on unchanged, and must see them: chain it first, with `confidence`
-    last. `polyak_ruppert(..., covariance=True)` is such a chain.
-
-    >>> import optax, sajax
-    >>> from sajax.intervals.confidence import confidence
-    >>> sgd = optax.sgd(sajax.power_schedule(0.5, 0.6))
-    >>> optimizer = optax.chain(track_covariance(), sgd, confidence())
-    """
-    return as_transform(_TrackCovariance())
+SAMPLES = 50_000
+# Differences span this many of the iterates' standard deviations, over which the mean operator is
+# nearly linear. A derivative would be 0 for a subgradient that is piecewise constant.
+_WIDTH = 2.0
 
 
 @pytree
@@ -156,36 +77,78 @@ def _squared_distance(covariance: Covariance, point: Params) -> jax.Array:
     return jnp.sum(gap * jnp.linalg.solve(covariance.matrix / jnp.outer(errors, errors), gap))
 
 
-def covariance(state: optax.OptState, params: Params = None) -> Covariance:
+def covariance(
+    state: optax.OptState, oracle: Oracle, key: Any, samples: int = SAMPLES, params: Params = None
+) -> Covariance:
     """The covariance of the average, for standard errors and joint regions.
 
     It describes the optimizer's error after n steps. If each step drew b of N rows of data, then
-    `n b / N` times it is the usual robust covariance of the fit to those data.
+    `n b / N` times it is the usual robust covariance of the fit to those data. It takes O(d²)
+    memory and `(2d + 1) samples` further observations, and costs the run itself nothing.
 
     Args:
-        state: One state or a batch, of `polyak_ruppert(..., covariance=True)`, or of a chain with
-            `track_covariance` and `confidence`.
+        state: One state or a batch, of `polyak_ruppert(..., intervals=True)` or of a chain with
+            `confidence`.
+        oracle: The operator oracle that the run observed.
+        key: For the further observations. The states of a batch share them.
+        samples: How often to observe each point. S is the covariance of the observations at the
+            average, and H their central differences, whose two sides share a key.
         params: If given, they must be finite too, as in `sajax.status`.
     """
-    if len(trees.find(state, SandwichState)) != 1 or len(trees.find(state, ConfidenceState)) != 1:
+    average = find_assessor(state)
+    if not isinstance(average, ConfidenceState) or trees.find(state, SmoothnessState):
         raise ValueError(
-            "This optimizer keeps no covariance, or several. Use `polyak_ruppert(step_size, "
-            'weighting="uniform", covariance=True)`, or chain `sajax.track_covariance()`, an '
-            "optimizer and `sajax.confidence()`."
+            "A covariance needs a run on gradients: use `polyak_ruppert(step_size, "
+            'weighting="uniform", intervals=True)`, or chain `sajax.confidence()`.'
         )
-    return _covariance(state, params)
+    if len(jax.tree.leaves(average.free)) != len(jax.tree.leaves(average.average.mean.value)):
+        raise ValueError("A covariance takes no `mask`: leave frozen leaves out of the parameters.")
+    if (size := average.history.point.shape[-1]) > MOST_PARAMETERS:
+        raise ValueError(
+            f"A full covariance is for at most {MOST_PARAMETERS:,} parameters, and there are "
+            f"{size:,}. `interval` gives each one an interval in O(d) memory."
+        )
+    if not callable(oracle):
+        raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
+    samples = arguments.integer("samples", samples, least=10 * size)
+    one = functools.partial(_covariance, oracle, arguments.as_key(key), samples)
+    return jax.jit(functools.partial(for_each_replication, one))(state, params)
 
 
-@jax.jit
-def _covariance(state: optax.OptState, params: Params) -> Covariance:
-    def one(state: optax.OptState, params: Params) -> Covariance:
-        margin, average = checked_margin(state, params, 0.95), find_assessor(state)
-        assert isinstance(average, ConfidenceState)
-        if average.history.point.size != trees.size(margin.centre):
-            raise ValueError("A covariance takes no `mask`: leave frozen leaves out of `params`.")
-        matrix = trees.find(state, SandwichState)[0].sandwich()
-        matrix = jnp.where(margin.reason == 0, matrix / average.taken.astype(matrix.dtype), jnp.inf)
-        errors = as_tree(jnp.sqrt(jnp.diag(matrix)), margin.centre)
-        return Covariance(margin.centre, errors, matrix, margin.reason)
+def _covariance(
+    oracle: Oracle, key: jax.Array, samples: int, state: optax.OptState, params: Params
+) -> Covariance:
+    margin, average = checked_margin(state, params, 0.95), find_assessor(state)
+    assert isinstance(average, ConfidenceState)
 
-    return for_each_replication(one, state, params)
+    def operator(point: jax.Array, key: jax.Array) -> jax.Array:
+        value = observe_operator(oracle, as_tree(point, margin.centre), key)
+        return as_vector(value).astype(point.dtype)
+
+    centre, window = as_vector(margin.centre), Window.of(average.history, average.taken)
+    variance, _ = window.last_two(window.variance[:, :-2])
+    width = precision.realised(jnp.abs(centre), _WIDTH * jnp.sqrt(variance))
+    matrix = _sandwich(operator, centre, width, key, samples) / average.taken.astype(centre.dtype)
+    singular = reason_if(~(jnp.isfinite(matrix).all() & (jnp.diag(matrix) > 0).all()), Reason.FLAT)
+    reason = jnp.where(margin.reason == 0, singular, margin.reason)
+    matrix = jnp.where(reason == 0, matrix, jnp.inf)
+    errors = as_tree(jnp.sqrt(jnp.diag(matrix)), margin.centre)
+    return Covariance(margin.centre, errors, matrix, reason)
+
+
+def _sandwich(
+    operator: Oracle, centre: jax.Array, width: jax.Array, key: jax.Array, samples: int
+) -> jax.Array:
+    """`H⁻¹ S H⁻ᵀ`, worked out in units of `width` so that the coordinates' own do not matter."""
+
+    def observe(index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        at = functools.partial(operator, key=jax.random.fold_in(key, index))
+        rises = jax.vmap(lambda offset: (at(centre + offset) - at(centre - offset)) / 2, 0, 1)
+        noise = at(centre)
+        return rises(jnp.diag(width)), jnp.outer(noise, noise)
+
+    slope, noise = batching.sum_range(observe, samples, centre.size**2)
+    scale = jnp.sqrt(jnp.diag(noise))
+    slope, noise = slope / scale[:, None], noise / jnp.outer(scale, scale)
+    result = jnp.linalg.solve(slope, jnp.linalg.solve(slope, noise).T)
+    return samples * (result + result.T) / 2 * jnp.outer(width, width)

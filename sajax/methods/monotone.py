@@ -7,7 +7,6 @@ import numpy as np
 from sajax import trees
 from sajax.base import Scalar, Schedule, Transform, chain
 from sajax.intervals.confidence import confidence
-from sajax.intervals.sandwich import track_covariance
 from sajax.schedules import PowerSchedule
 from sajax.transforms.averaging import average
 from sajax.transforms.steps import descend, watch
@@ -38,7 +37,6 @@ def polyak_ruppert(
     weighting: Literal["step_size", "uniform"] = "step_size",
     *,
     intervals: bool = False,
-    covariance: bool = False,
 ) -> Transform:
     """`robbins_monro`, with an average of the points at which the oracle was called.
 
@@ -51,8 +49,6 @@ def polyak_ruppert(
             asymptotic variance if the zero is strongly stable and η decays as k^-p, 1/2 < p < 1.
         intervals: Whether to keep a confidence interval for the uniform average, as `confidence`
             does. Read it with `result.interval()` or `sajax.interval(state)`.
-        covariance: Whether to keep its full covariance as well, in O(d²) memory. Read it with
-            `result.covariance()` or `sajax.covariance(state)`.
 
     >>> import sajax
     >>> steps = sajax.power_schedule(1.0, 0.7)
@@ -61,11 +57,10 @@ def polyak_ruppert(
     if weighting not in ("step_size", "uniform"):
         raise ValueError(f'`weighting` must be "step_size" or "uniform", got {weighting!r}.')
     steps = robbins_monro(step_size)
-    if not (intervals or covariance):
+    if not intervals:
         return chain(steps, average(weights=step_size if weighting == "step_size" else None))
     _require_normal_limit(step_size, weighting)
-    first = [track_covariance()] if covariance else []
-    return chain(*first, steps, confidence(memory=1))
+    return chain(steps, confidence(memory=1))
 
 
 def _require_normal_limit(step_size: Scalar | Schedule, weighting: str) -> None:
