@@ -14,7 +14,9 @@ from sajax.estimators.directions import Directions, coordinates, gaussian, rando
 from sajax.estimators.finite_difference import finite_difference, grad
 from sajax.estimators.stencils import Stencil, one_sided, smoothing_kernel
 from sajax.health import Status, status
+from sajax.intervals.confidence import confidence
 from sajax.intervals.interface import Interval, Reason, interval, is_precise
+from sajax.intervals.sandwich import Covariance, covariance
 from sajax.methods.extragradient import extragradient
 from sajax.methods.fabian import fabian, kiefer_wolfowitz
 from sajax.methods.implicit import implicit_least_squares, implicit_sgd
@@ -40,6 +42,7 @@ from sajax.transforms.steps import descend, watch
 
 __all__ = [
     "CheckpointError",
+    "Covariance",
     "Directions",
     "Interval",
     "Probes",
@@ -56,8 +59,10 @@ __all__ = [
     "central",
     "chain",
     "compare",
+    "confidence",
     "coordinates",
     "count_observations",
+    "covariance",
     "descend",
     "expanding_truncations",
     "extragradient",

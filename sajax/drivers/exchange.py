@@ -167,7 +167,7 @@ def _turn(forms: _Forms, stage: int, words: jax.Array) -> jax.Array:
         step(carry, _Recorder(stage))
     except _Asked as asked:
         points, streams = asked.args[0].map(lambda point, stream: (_flat(point), stream))
-    seeds = _shuffle(spent + streams.astype(WORD), jax.random.key_data(key))
+    seeds = shuffle_seeds(spent + streams.astype(WORD), jax.random.key_data(key))
     return pack((carry, seeds, points))
 
 
@@ -188,7 +188,7 @@ def _flat(point: Params) -> jax.Array:
     return jnp.concatenate([leaf.astype(dtype).ravel() for leaf in jax.tree.leaves(point)])
 
 
-def _shuffle(numbers: jax.Array, secret: jax.Array) -> jax.Array:
+def shuffle_seeds(numbers: jax.Array, secret: jax.Array) -> jax.Array:
     """A permutation of the integers below `SEEDS`, chosen by two words.
 
     Adding, multiplying by an odd number and `x ^ (x >> k)` can each be undone, so distinct numbers

@@ -1,13 +1,16 @@
 """What a run will take, found by tracing one step. Bad input fails here, before compiling."""
 
 import dataclasses
+import functools
+from typing import Any
 
 import jax
 
 from sajax import trees
 from sajax.base import Params
 from sajax.drivers.engine import hints
-from sajax.drivers.engine.graph import Graph, widest
+from sajax.drivers.engine.graph import Graph, equations, widest
+from sajax.drivers.engine.primitives import THREADED
 from sajax.drivers.job import Carry, Job
 from sajax.drivers.plan import Plan, trace_plan
 from sajax.drivers.traceable import Traceable
@@ -24,6 +27,7 @@ class Survey:
         carry_bytes: The size of the parameters and the optimizer's state.
         record_bytes: The size of one record of the trace.
         multiplies_matrices: Whether a step has a product with a matrix that is not tiny.
+        uses_threads: Whether steps hand batches to a library that spreads them over the cores.
         is_sharded: Whether the user has spread the parameters or the data over devices.
         has_effects: Whether a step calls back to Python, and so would show if it were run idly.
         is_traced: Whether a function in it has closed over a tracer.
@@ -34,6 +38,7 @@ class Survey:
     carry_bytes: int
     record_bytes: int
     multiplies_matrices: bool
+    uses_threads: bool
     is_sharded: bool
     has_effects: bool
     is_traced: bool
@@ -69,7 +74,21 @@ def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey
         carry_bytes=trees.nbytes(jax.eval_shape(lambda: carry)),
         record_bytes=trees.nbytes(jax.eval_shape(job.recorded, carry)),
         multiplies_matrices=hints.multiplies_matrices(graph.operations),
+        uses_threads=bool(_library_calls(graph)) and _batches_them(job, plan, carry, key),
         is_sharded=_spans_devices(graph.constants),
         has_effects=any(operation.equation.effects for operation in graph.operations),
         is_traced=trees.is_traced(graph.constants),
+    )
+
+
+def _library_calls(graph: Graph) -> list[Any]:
+    return [each for each in equations(graph.operations) if each.primitive.name in THREADED]
+
+
+def _batches_them(job: Job, plan: Plan, carry: Carry, key: jax.Array) -> bool:
+    """Under `sequential_vmap`, a library sees one matrix at a time, and needs no other thread."""
+    step = jax.vmap(functools.partial(job.step, plan, 0))
+    calls = _library_calls(Graph.trace(step, carry.repeated(2), jax.random.split(key)))
+    return any(
+        call.primitive.name in ("fft", "ffi_call") or call.invars[0].aval.ndim > 2 for call in calls
     )

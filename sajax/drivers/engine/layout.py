@@ -55,11 +55,14 @@ class Layout:
         # An oracle with side effects would show the replications that only pad a layout.
         if replications == 1 or needs.has_effects or needs.is_sharded or _is_placed(params):
             return cls(replications, 1, 1, None, *work)
+        cores = _cores()
         devices = jax.devices()[:replications] if jax.process_count() == 1 else jax.devices()
+        if needs.uses_threads and devices[0].platform == "cpu" and jax.process_count() == 1:
+            devices, cores = devices[:1], 1
         mesh = jax.sharding.Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None
         platform, threads = devices[0].platform, 1
         if mesh is None and platform == "cpu":
-            threads = min(_cores(), replications, replications * step_scalars // _THREAD_SCALARS)
+            threads = min(cores, replications, replications * step_scalars // _THREAD_SCALARS)
             threads = max(threads, 1)
         share = math.ceil(replications / (threads * len(devices)))
         tiles = math.ceil(share / _largest_tile(platform, step_scalars))

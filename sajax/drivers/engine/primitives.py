@@ -1,4 +1,4 @@
-"""JAX's primitives, grouped by name. One that is missing here is only slower."""
+"""JAX's primitives, grouped by name."""
 
 BROADCASTING = {
     *("add", "add_any", "sub", "mul", "div", "rem", "pow", "atan2", "max", "min", "clamp"),
@@ -31,3 +31,10 @@ SELF_CONTAINED = {
     *("jit", "custom_jvp_call", "cond", "scan", "while"),
 }
 """On CPU they compile to plain code, with no call to a runtime library."""
+
+THREADED = {
+    *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"),
+    *("ormqr", "qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
+    *("fft", "ffi_call"),
+}
+"""On CPU they split a batch over XLA's threads and wait. Two calls at once can wait for ever."""

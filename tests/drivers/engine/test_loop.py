@@ -9,6 +9,10 @@ from jax import random
 
 import sajax
 from sajax.drivers.engine import draws
+from sajax.drivers.engine.layout import Layout
+from sajax.drivers.job import Job
+from sajax.drivers.survey import survey
+from sajax.drivers.traceable import Traceable
 
 KEY = random.key(3)
 
@@ -136,3 +140,19 @@ def test_a_callback_runs_only_for_the_steps_that_are_taken():
 
     sajax.run(optax.sgd(0.5), operator, jnp.float32(0), KEY, steps=5)
     assert len(calls) == 5
+
+
+def test_batched_factorisations_get_one_thread():
+    """Two at once can each wait for ever for the threads that the other holds."""
+
+    def threads(decompose):
+        def operator(x, key):
+            return decompose(jnp.outer(x, x)) + random.normal(key, x.shape)
+
+        start = jnp.ones(30)
+        needs = survey(Traceable.of(Job(optax.sgd(0.1), operator, None)), start, KEY)
+        return Layout.choose(64, needs, start).threads
+
+    assert threads(jnp.linalg.eigvalsh) == 1
+    one_at_a_time = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigvalsh(matrix))
+    assert threads(one_at_a_time) == threads(jnp.diag)
