@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, trees, vectors
+from sajax import arguments, precision, trees, vectors
 from sajax.base import Params, Scalar, Schedule, Transform, pytree, static
 from sajax.bounds import Bounds, Box, as_box
 from sajax.methods.operator_method import Observe, operator_method, zero_unless_finite
@@ -97,16 +97,17 @@ class _LineSearch:
     box: Box | None
     trials: int = static()
 
-    def init(self, params: Params) -> optax.EmptyState:
-        return optax.EmptyState()
+    def init(self, params: Params) -> jax.Array:
+        """The state is the fraction of the explicit step to try first."""
+        return jnp.ones((), precision.widest_dtype(params))
 
     def direction(
-        self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
+        self, observe: Observe, first: optax.OptState, params: Params, count: jax.Array
     ) -> tuple[Params, Params, optax.OptState]:
         observed = observe(params, 0)
         here = vectors.ravel(zero_unless_finite(trees.magnitude(observed), observed), params)
         step_size, one = jnp.asarray(self.step_size(count), here.dtype), jnp.ones((), here.dtype)
-        bracket, fraction = _Bracket(0 * one, one, -one, jnp.inf * one), one
+        bracket, fraction = _Bracket(0 * one, one, -one, jnp.inf * one), jnp.asarray(first)
         best, longest = jnp.zeros_like(here), -one
         for _ in range(self.trials):
             heading, normal = self._try(observe, params, here, fraction * step_size)
@@ -120,7 +121,9 @@ class _LineSearch:
                 vectors.length(normal - heading) / jnp.where(scale > 0, scale, 1) + fraction - 1
             )
             bracket, fraction = bracket.after(fraction, jnp.nan_to_num(excess, nan=jnp.inf))
-        return observed, vectors.unravel(jnp.where(longest >= 0, best, jnp.nan), params), state
+        # If every trial was too long, the next step goes on from there, so no run stalls.
+        first = jnp.where((bracket.low > 0) | (fraction == 0), 1, fraction)
+        return observed, vectors.unravel(jnp.where(longest >= 0, best, jnp.nan), params), first
 
     def _try(
         self, observe: Observe, params: Params, here: jax.Array, size: jax.Array
