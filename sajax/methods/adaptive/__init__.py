@@ -1,0 +1,11 @@
+"""The method behind `minimize`, which finds its own noise level, widths, order, metric and step.
+
+A step observes a few lines through the iterate (`design`, `fold`) and reads them (`lines`). From
+them it learns the noise (`noise`), the order of the differences (`order`), and the curvature
+(`dense`, `diagonal`). Then it moves (`step`) and sets the next width (`width`). `learning` and
+`method` put the parts together, and `interval` says how good the answer is.
+"""
+
+from sajax.methods.adaptive.method import AdaptiveState, adaptive
+
+__all__ = ["AdaptiveState", "adaptive"]

@@ -1,0 +1,75 @@
+"""A confidence interval for the solution. docs/adaptive.md gives the argument."""
+
+import statistics
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sajax.base import Params
+from sajax.intervals.interface import Margin, Reason, reason_if
+from sajax.methods.adaptive import sizes, width
+from sajax.methods.adaptive.dense import Dense
+from sajax.methods.adaptive.design import Design
+from sajax.methods.adaptive.fold import Fold
+from sajax.methods.adaptive.learning import Model
+from sajax.methods.adaptive.order import Slope
+
+# The standard error is raised by this factor, for the errors of the Hessian and of the noise level.
+CAUTION = 1.25
+# The bias beyond the highest term is taken to be at most this share of that term.
+REMAINDER = 0.5
+# The iterate must have been averaging for this many steps.
+LEAST_AGE = 8.0
+# The solution must lie this many standard errors from any bound, in the folded coordinates.
+BOUND_ERRORS = 4.0
+# At a kink, the highest even term is over this many times its allowed share of the curvature.
+KINK_FACTOR = 3.0
+
+
+class Accuracy(NamedTuple):
+    """How far the iterate may be from the minimum.
+
+    Attributes:
+        reason: Why no interval holds, as the code of a `Reason`.
+        centre: The iterate. This and the next two are pytrees like the parameters.
+        error: Its standard error.
+        bias: The allowance for its bias.
+    """
+
+    reason: jax.Array
+    centre: Params
+    error: Params
+    bias: Params
+
+    def margin(self, level: float) -> Margin:
+        quantile = statistics.NormalDist().inv_cdf((1 + level) / 2)
+        half_width = jax.tree.map(lambda e, b: CAUTION * quantile * e + b, self.error, self.bias)
+        return Margin(self.centre, half_width, self.reason)
+
+
+def next_error(error: jax.Array, model: Model, slope: Slope, gain: jax.Array) -> jax.Array:
+    """The standard error in the folded coordinates, after a step of `gain` towards a new target."""
+    if not isinstance(model.metric, Dense):
+        return error
+    return jnp.hypot((1 - gain) * error, gain * model.metric.response(slope.error))
+
+
+def assess(
+    design: Design, model: Model, slope: Slope, error: jax.Array, fold: Fold
+) -> tuple[jax.Array, jax.Array]:
+    """The allowance for the bias in the folded coordinates, and the reason against an interval."""
+    metric, pace, profile = model.metric, model.pace, model.profile
+    if not isinstance(metric, Dense) or design.stencil.terms < 3:
+        return error, jnp.int32(Reason.TOO_SHORT)
+    means = model.memory.means
+    bias = jnp.abs(metric.offset(metric.newton(REMAINDER * slope.shares[-1] * means[-1])))
+    rough = jnp.abs(profile.roughness) > KINK_FACTOR * width.EVEN_SHARE * jnp.abs(profile.curvature)
+    near = ~fold.pinned & (fold.slope < 2 * BOUND_ERRORS * jnp.abs(fold.bend) * error)
+    reasons = [
+        reason_if(rough, Reason.KINK),
+        reason_if(pace.age < LEAST_AGE, Reason.UNSETTLED),
+        reason_if(metric.flat, Reason.FLAT),
+        reason_if(near, Reason.BOUND),
+    ]
+    return bias, jnp.stack(reasons).max()
