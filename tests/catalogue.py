@@ -55,8 +55,8 @@ def _operator(name, build, cost, shares_keys=False, **fixed):
     return Method(name, "operator_fn", built, lambda dim: cost, shares_keys)
 
 
-def _value(name, build, cost):
-    return Method(name, "value_fn", lambda gain, **kw: build(_eta(gain), WIDTH, **kw), cost)
+def _value(name, build, cost, width=WIDTH):
+    return Method(name, "value_fn", lambda gain, **kw: build(_eta(gain), width, **kw), cost)
 
 
 def _fabian(name, pairs, cost):
@@ -92,7 +92,8 @@ METHODS = [
     _value("spsa", sajax.spsa, lambda dim: 2),
     _value("second_order_spsa", sajax.second_order_spsa, lambda dim: 4),
     _value("kernel", _paired(sajax.sphere(), sajax.smoothing_kernel(3)), lambda dim: 2),
-    _value("forward_gaussian", _paired(sajax.gaussian(3), sajax.one_sided()), lambda dim: 4),
+    # Normal directions reach six widths, and a star of them keeps that far from a bound.
+    _value("forward_gaussian", _paired(sajax.gaussian(3), sajax.one_sided()), lambda dim: 4, 0.04),
 ]
 GRADIENT_METHODS, OPERATOR_METHODS, VALUE_METHODS = (
     [method for method in METHODS if method.keyword == keyword]

@@ -64,6 +64,8 @@ def implicit_least_squares(
 
 # A trial just short of the root gives a step. One that rounding puts just beyond may give none.
 _SHORT = 0.99
+# After an operator that explodes, the secant would fall short by dozens of powers of ten.
+_STEEPEST_CUT = 1e-4
 
 
 class _Bracket(NamedTuple):
@@ -85,6 +87,7 @@ class _Bracket(NamedTuple):
         )
         low, high, low_excess, high_excess = new
         secant = low + _SHORT * (high - low) * low_excess / (low_excess - high_excess)
+        secant = jnp.where(secant > low, jnp.maximum(secant, _STEEPEST_CUT * high), low)
         # Where the operator levels off or explodes the secant creeps, so bisect the logarithm.
         creeps = (secant <= low) | ((secant > high / 2) & (high > 4 * low) & (high < 1))
         middle = high * jnp.where(low > 0, jnp.sqrt(jnp.where(low > 0, low / high, 1)), high / 4)

@@ -84,7 +84,8 @@ def test_a_hessian_that_would_not_fit_is_refused():
 
 
 def test_the_kernel_of_higher_order_has_the_steeper_slope():
-    problem = problems.with_noise(skewed, [0.5], [0.0], sigma=0.1)
+    # From the solution, so that no fading start steepens the slopes.
+    problem = problems.with_noise(skewed, [0.0], [0.0], sigma=0.1)
 
     def slope(order):
         width = power_schedule(1.0, 1 / (2 * order + 4))
