@@ -1,0 +1,1 @@
+"""The entry points that need no tuning: the adaptive method, a driver, and a final value."""
