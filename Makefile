@@ -2,23 +2,51 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := -m pytest -q -n auto
 
-.PHONY: demo test lint
+.PHONY: demo test test-float64 test-oldest test-newest lint api notebooks package speed peers
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python $(PYTEST)
+
+test-float64: $(VENV)/has-test
+	JAX_ENABLE_X64=1 $(BIN)/python $(PYTEST)
+
+# The lowest JAX and optax that pyproject.toml admits.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS="jax==0.8.0 jaxlib==0.8.0 optax==0.2.6"
+
+# The newest JAX needs Python 3.12 or later: `make test-newest PYTHON=python3.12`.
+test-newest:
+	$(MAKE) test VENV=.venv-newest PINS="--upgrade jax optax"
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+api: $(VENV)/has-demo
+	$(BIN)/python -m docs.build_api
+
+notebooks: $(VENV)/has-dev
+	PATH="$(abspath $(BIN)):$$PATH" jupyter-execute notebooks/*.ipynb
+
+package: $(VENV)/has-dev
+	$(BIN)/python tests/installed.py
+
+speed: $(VENV)/has-demo
+	$(BIN)/python -m experiments.speed.cells
+
+# The environment for the experiments that run other libraries.
+peers:
+	$(MAKE) .venv-peers/has-demo VENV=.venv-peers PINS="-r experiments/peers.txt"
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PINS)
 	touch $@

@@ -17,6 +17,7 @@ from sajax.health import Status, status
 from sajax.intervals.confidence import confidence
 from sajax.intervals.interface import Interval, Reason, interval, is_precise
 from sajax.intervals.sandwich import Covariance, covariance
+from sajax.methods.adaptive import adaptive
 from sajax.methods.extragradient import extragradient
 from sajax.methods.fabian import fabian, kiefer_wolfowitz
 from sajax.methods.implicit import implicit_least_squares, implicit_sgd
@@ -25,6 +26,10 @@ from sajax.methods.second_order import second_order_spsa
 from sajax.methods.spsa import spall_gains, spsa
 from sajax.methods.variants import kesten, proximal_gradient
 from sajax.methods.zeroth_order import zeroth_order
+from sajax.minimizers.external import minimize_external
+from sajax.minimizers.oracle import minimize
+from sajax.minimizers.result import MinimizeResult
+from sajax.minimizers.scipy_adapter import scipy_method
 from sajax.observers import Probes, observer_from, step_key
 from sajax.oracles import finite_sum, subgradient
 from sajax.schedules import power_schedule
@@ -45,6 +50,7 @@ __all__ = [
     "Covariance",
     "Directions",
     "Interval",
+    "MinimizeResult",
     "Probes",
     "Reason",
     "RunResult",
@@ -52,6 +58,7 @@ __all__ = [
     "Status",
     "Stencil",
     "Trace",
+    "adaptive",
     "analysis",
     "as_transform",
     "average",
@@ -79,6 +86,8 @@ __all__ = [
     "is_precise",
     "kesten",
     "kiefer_wolfowitz",
+    "minimize",
+    "minimize_external",
     "observer_from",
     "one_sided",
     "plot",
@@ -96,6 +105,7 @@ __all__ = [
     "robbins_monro",
     "run",
     "scale_by_kesten",
+    "scipy_method",
     "second_order_spsa",
     "smoothing_kernel",
     "solution",

@@ -1,0 +1,40 @@
+"""The manual's code runs, its links lead somewhere, and its reference is current."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+from docs import build_api
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Blocks that need a peer run only where it is installed.
+PEER_MODULES = {"simoptlib": "simopt", "qiskit-algorithms": "qiskit_algorithms"}
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, lenient, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page):
+        needs = re.match(r"# needs: (\S+)", block)
+        if not needs or importlib.util.find_spec(PEER_MODULES[needs[1]]):
+            exec(compile(block, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_built_from_the_current_docstrings():
+    assert build_api.PAGE.read_text(encoding="utf-8") == build_api.page(), "Run `make api`."
