@@ -1,6 +1,7 @@
 """A run under way: where it begins, its legs, its saves, and what is kept if it is interrupted."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from sajax.drivers.job import Carry, Job
 from sajax.drivers.legs import legs
 from sajax.drivers.recording import Trace, kept_records
 from sajax.drivers.result import RunResult
+from sajax.drivers.stopping import Stopper
 from sajax.drivers.survey import Survey
 from sajax.drivers.traceable import Traceable
 
@@ -64,15 +66,38 @@ class Course:
         if self._count == 0:
             self._fleet.start(self._origin.params)
 
-    def finish(self, steps: int, marks: Sequence[int], report: Callable[[int], None]) -> RunResult:
-        """Go on to `steps`, and `report` the observations made on the way."""
+    def finish(
+        self,
+        steps: int,
+        marks: Sequence[int],
+        report: Callable[[int], None],
+        stopper: Stopper | None = None,
+    ) -> RunResult:
+        """Go on to `steps` or until stopped, and `report` the observations made on the way."""
         try:
+            if stopper is not None:
+                return self._finish_early(steps, marks, report, stopper)
             self._advance(steps, marks, report)
             return self._save()
         except KeyboardInterrupt as interrupt:
             if not self._hosts.several:  # They have saved together already, or never can.
                 self._with_result(interrupt)
             raise
+
+    def _finish_early(
+        self, steps: int, marks: Sequence[int], report: Callable[[int], None], stopper: Stopper
+    ) -> RunResult:
+        for check in stopper.checks(self._count, steps):
+            self._advance(check, [mark for mark in marks if mark <= check], report)
+            self._count = check
+            if stopper.is_done(self._fleet.outcome()):
+                break
+        assert stopper.outcome is not None
+        result = dataclasses.replace(
+            self._save(), _outcome=stopper.outcome, precise=stopper.precise
+        )
+        object.__setattr__(result, "_origin", self._origin)
+        return result
 
     def _advance(self, steps: int, marks: Sequence[int], report: Callable[[int], None]) -> None:
         plan, hosts = self._needs.plan, self._hosts

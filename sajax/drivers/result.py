@@ -7,11 +7,13 @@ import numpy as np
 import optax
 
 from sajax import health, trees
-from sajax.base import Params, pytree, static
+from sajax.base import Oracle, Params, pytree, static
 from sajax.drivers.identity import Origin
 from sajax.drivers.job import Outcome
 from sajax.drivers.recording import Trace
 from sajax.health import Status
+from sajax.intervals.interface import Interval, interval
+from sajax.intervals.sandwich import SAMPLES, Covariance, covariance
 
 
 @pytree
@@ -20,9 +22,11 @@ class RunResult:
 
     Attributes:
         trace: What was recorded on the way.
-        steps: The steps that each replication took.
-        observations: The oracle calls that each replication made.
+        steps: The steps that each replication took. With a `tolerance`, the most that any took.
+        observations: The oracle calls that each replication made, likewise.
         replications: As given to `run`.
+        precise: For each replication, whether its interval met the `tolerance`: if False, the
+            steps or the budget ran out first. None if there was no tolerance.
     """
 
     _outcome: Outcome
@@ -30,6 +34,7 @@ class RunResult:
     steps: int = static()
     observations: int = static()
     replications: int | None = static()
+    precise: Any = None
     # For `resume=`. It is no part of the pytree, so results of different runs have one structure.
     _origin: ClassVar[Origin | None] = None
 
@@ -64,6 +69,20 @@ class RunResult:
         """The status in words, with the number of replications that have each."""
         return health.describe(self._outcome.status)
 
+    @property
+    def stopped_at(self) -> jax.Array:
+        """The steps that each replication took. They differ only if there was a `tolerance`."""
+        return self._outcome.carry.count
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """A confidence interval for the solution, from each replication: see `sajax.interval`."""
+        return interval((self.state, self._outcome.carry.health), level, self.params)
+
+    def covariance(self, oracle: Oracle, key: Any, samples: int = SAMPLES) -> Covariance:
+        """The covariance of each replication's solution: see `sajax.covariance`."""
+        state = self.state, self._outcome.carry.health
+        return covariance(state, oracle, key, samples, self.params)
+
     def __repr__(self) -> str:
         work = f"{self.steps:,} steps, {self.observations:,} observations"
         if trees.is_traced(self):
@@ -73,10 +92,19 @@ class RunResult:
             f"RunResult: {work}"
             + (f" in each of {runs:,} replications" if np.ndim(self.ok) else ""),
             f"  status    {self.message}",
+            *_describe_precision(self.precise),
             *_describe_solution(self.solution, np.asarray(self.ok)),
             f"  trace     {len(self.trace.steps)} marks",
         ]
         return "\n".join(lines)
+
+
+def _describe_precision(precise: Any) -> list[str]:
+    if precise is None:
+        return []
+    if np.ndim(precise) == 0:
+        return [f"  tolerance {'met' if precise else 'not met: the budget ran out first'}"]
+    return [f"  tolerance met by {np.sum(precise):,} of {np.size(precise):,} within the budget"]
 
 
 _MOST_LEAVES_SHOWN = 4

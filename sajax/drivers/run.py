@@ -12,11 +12,12 @@ from sajax.base import Oracle, Params
 from sajax.drivers.checkpoints import DEFAULT_INTERVAL, Folder
 from sajax.drivers.course import Course
 from sajax.drivers.engine.traced import run_traced
-from sajax.drivers.job import Job
+from sajax.drivers.job import Carry, Job
 from sajax.drivers.limits import count_steps
 from sajax.drivers.progress import progress_bar
 from sajax.drivers.recording import Trace, choose_marks
 from sajax.drivers.result import RunResult
+from sajax.drivers.stopping import Stopper
 from sajax.drivers.survey import survey
 from sajax.drivers.traceable import Traceable
 
@@ -30,6 +31,8 @@ def run(
     steps: int | None = None,
     budget: int | None = None,
     replications: int | None = None,
+    tolerance: Any = None,
+    level: float = 0.95,
     marks: int | Sequence[int] | None = None,
     record: Callable[[Params, optax.OptState], Any] | None = None,
     progress: bool | None = None,
@@ -53,6 +56,9 @@ def run(
         steps: How many steps to take. Give this or `budget`.
         budget: The most oracle calls for each replication. As many whole steps are taken as fit.
         replications: How many independent runs to make. If given, results have a leading axis.
+        tolerance: Stop each replication once its interval is narrower than this in every
+            coordinate, as `is_precise` judges. `result.precise` says whether it came to that.
+        level: The confidence level of that interval.
         marks: The counts of steps at which to record, or how many to space logarithmically. By
             default there are ten a decade, thinned if the trace would exceed 128 MiB.
         record: `(params, state)` to what is recorded. By default, the solution.
@@ -80,17 +86,24 @@ def run(
     plan = needs.plan
     steps = count_steps(plan, steps, budget)
     marks = choose_marks(marks, steps, (replications or 1) * needs.record_bytes)
+    stopper = None if tolerance is None else Stopper(tolerance, level)
+    if stopper is not None:
+        stopper.check_fits(jax.eval_shape(lambda x: Carry.start(optimizer, x), params))
+    if replications is not None:
+        _check_lockstep(tolerance, checkpoint, resume)
 
     if needs.is_traced or trees.is_traced((job, params, key)) or _under_jit():
         if checkpoint is not None or resume is not None:
             raise ValueError("`checkpoint` and `resume` do not work under `jit`, `vmap` or `grad`.")
+        if stopper is not None:
+            raise ValueError("`tolerance` does not work under `jit`, `vmap` or `grad`.")
         outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
         trace = Trace.of(records, marks, plan, replications is not None)
         return RunResult(outcome, trace, steps, plan.observations(steps), replications)
     course = Course(job, needs, params, key, replications, checkpoint, checkpoint_interval)
     course.begin(resume, steps, marks)
     with progress_bar(plan.observations(steps), progress) as report:
-        return course.finish(steps, marks, report)
+        return course.finish(steps, marks, report, stopper)
 
 
 def _check(optimizer: Any, oracle: Any, record: Any) -> None:
@@ -99,6 +112,17 @@ def _check(optimizer: Any, oracle: Any, record: Any) -> None:
         raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
     if record is not None and not callable(record):
         raise TypeError(f"`record` must be a function `(params, state)`, got {record!r}.")
+
+
+def _check_lockstep(tolerance: Any, checkpoint: Any, resume: Any) -> None:
+    """Replications move on together, so they cannot go on from different steps."""
+    goes_on = checkpoint is not None or resume is not None
+    is_ragged = isinstance(resume, RunResult) and np.ptp(resume.stopped_at) > 0
+    if is_ragged or (tolerance is not None and goes_on):
+        raise ValueError(
+            "Replications that stop at a `tolerance` take no `checkpoint`, and cannot be resumed. "
+            "A single run can."
+        )
 
 
 def _under_jit() -> bool:

@@ -12,6 +12,7 @@ from sajax.estimators import designs
 from sajax.estimators.directions import coordinates
 from sajax.estimators.finite_difference import finite_difference
 from sajax.estimators.stencils import Staged, Stencil
+from sajax.methods.averaged_fabian import averaged_fabian
 from sajax.methods.zeroth_order import zeroth_order
 from sajax.schedules import power_schedule
 from sajax.transforms.steps import descend
@@ -48,6 +49,7 @@ def fabian(
     pairs: int | None = None,
     replicates: int = 1,
     *,
+    intervals: bool = False,
     common_noise: bool = False,
     bounds: Bounds | None = None,
     mask: Any = None,
@@ -64,6 +66,10 @@ def fabian(
         width_scale: c, a number or an array; or a pytree of these, one for each leaf.
         pairs: m, or None for the growing design.
         replicates: K, which scales how often each point is observed.
+        intervals: Whether to run the fixed design in the form that has a confidence interval:
+            `a_n = a n^-(0.505 + γ)` and `c_n = c n^-γ` for γ = 1 / (4m + 1), with a weighted
+            average as the solution. A coordinate takes one more observation a step (three more
+            if m is 1), to check for kinks. Read it with `result.interval()`.
         common_noise: As in `finite_difference`, and so are `bounds` and `mask`.
 
     >>> import jax, jax.numpy as jnp, sajax
@@ -75,6 +81,12 @@ def fabian(
     """
     a = arguments.positive("step_scale", step_scale)
     c = trees.map_arrays(functools.partial(arguments.positive, "width_scale"), width_scale)
+    if intervals:
+        if pairs is None or common_noise:
+            raise ValueError(
+                "`intervals=True` needs a fixed design, such as `pairs=2`, and no `common_noise`."
+            )
+        return averaged_fabian(a, c, designs.fabian_design(pairs, replicates), bounds, mask)
     design: Stencil | Staged
     step_size: Schedule
     if pairs is None:

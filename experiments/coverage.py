@@ -1,0 +1,277 @@
+"""Do the confidence intervals hold the truth as often as they say, and give up when they must?
+
+`python -m experiments.coverage [table ...]` prints the tables in `TABLES`, or those named. Coverage
+is the share of bounded intervals that hold the truth, over all coordinates. The ideal width is 3.92
+times the root mean squared error across the replications.
+"""
+
+import collections
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy import stats
+
+import sajax
+from sajax import power_schedule, problems
+from sajax.problems import objectives
+
+REPLICATIONS = 1000
+BETA = np.linspace(0, 1, 5)
+LEE_STEPS = power_schedule(0.5, 0.505)
+
+
+@dataclasses.dataclass
+class Case:
+    """`solve()` gives a replicated result, which has `solution` and `interval()`."""
+
+    name: str
+    solve: Callable[[], Any]
+    truth: Any
+
+
+def case(name, optimizer, oracle, start, truth, steps, **options):
+    options = {
+        "steps": steps,
+        "replications": REPLICATIONS,
+        "marks": 0,
+        "progress": False,
+        **options,
+    }
+    solve = functools.partial(sajax.run, optimizer, oracle, start, jax.random.key(0), **options)
+    return Case(name, solve, truth)
+
+
+def summarise(result, truth):
+    """One row of a table, as a dictionary."""
+    interval = result.interval(0.95)
+    low, high = (np.asarray(end, np.float64).reshape(len(end), -1) for end in interval)
+    covers, bounded = (low <= truth) & (truth <= high), interval.bounded
+    errors = np.asarray(result.solution, np.float64).reshape(low.shape) - truth
+    ideal = 3.92 * np.sqrt(np.nanmean(errors**2, axis=0))
+    reasons = collections.Counter(np.asarray(interval.reason)[~bounded].tolist())
+    with np.errstate(divide="ignore"):
+        ratio = np.median((high - low) / ideal)
+    return {
+        "coverage": f"{covers[bounded].mean():.1%}" if bounded.any() else "-",
+        "median width": f"{np.median(high - low):.3g}",
+        "÷ ideal": f"{ratio:.2f}",
+        "unbounded": f"{1 - bounded.mean():.1%}",
+        "bounded and wrong": f"{1 - covers.mean():.1%}",
+        "commonest reason": sajax.Reason(reasons.most_common(1)[0][0]).name if reasons else "-",
+    }
+
+
+def table(cases, columns, summarise=summarise):
+    print("| Case | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
+    for each in cases:
+        row = summarise(each.solve(), each.truth)
+        print(f"| {each.name} | " + " | ".join(row[name] for name in columns) + " |", flush=True)
+
+
+def averaged(steps=LEE_STEPS):
+    return sajax.polyak_ruppert(steps, weighting="uniform", intervals=True)
+
+
+def regression(x, key, score):
+    """Standard normal features, and a standard normal number from which the response is made."""
+    draws = jax.random.normal(key, (6,))
+    features, noise = draws[:5], draws[5]
+    return features * score(jnp.sum(features * x), jnp.sum(features * BETA), noise)
+
+
+def linear(x, key):
+    return regression(x, key, lambda fit, mean, noise: fit - mean - noise)
+
+
+def logistic(x, key):
+    def score(fit, logit, noise):
+        return jax.nn.sigmoid(fit) - (jax.scipy.special.ndtr(noise) < jax.nn.sigmoid(logit))
+
+    return regression(x, key, score)
+
+
+@functools.cache
+def quantile(level):
+    shift = stats.norm.ppf(level)
+    score = lambda fit, mean, noise: (mean + noise - shift <= fit) - level  # noqa: E731
+    return functools.partial(regression, score=score)
+
+
+def noisy(operator):
+    return lambda x, key: operator(x) + jax.random.normal(key, x.shape)
+
+
+def noisy_value(function, sigma):
+    return lambda x, key: function(x) + sigma * jax.random.normal(key)
+
+
+BOWL = noisy(lambda x: x)
+SKEWED = noisy_value(objectives.skewed, 0.1)
+COVERAGE = ["coverage", "median width", "÷ ideal", "unbounded"]
+
+
+def first_order():
+    zeros, n = np.zeros(5), 100_000
+    momentum = optax.sgd(power_schedule(0.05, 0.505), momentum=0.9)
+    far, uneven = noisy(lambda x: x - 1e4), noisy(lambda x: x * np.array([0.5, 2.0]))
+    slower, larger = averaged(power_schedule(1.0, 0.7)), averaged(power_schedule(2.0, 0.505))
+    cases = [
+        case("Linear", averaged(), linear, zeros, BETA, n),
+        case("Linear, steps n^-0.7", slower, linear, zeros, BETA, n),
+        case("Logistic", averaged(), logistic, zeros, BETA, n),
+        case("Logistic, steps 2 n^-0.505", larger, logistic, zeros, BETA, n),
+        case("Median regression", averaged(), quantile(0.5), zeros, BETA, n),
+        case("0.9-quantile regression", averaged(), quantile(0.9), zeros, BETA, n),
+        case("Curvatures 0.5 and 2, steps n^-0.7", slower, uneven, np.ones(2), 0.0, n),
+        case("Root at 10,000, steps n^-0.7", slower, far, np.full(1, 10_001.0), 1e4, n),
+    ]
+    for name, optimizer in {"momentum 0.9": momentum, "Adam": optax.adam(LEE_STEPS)}.items():
+        chain = optax.chain(optimizer, sajax.confidence())
+        cases.append(case(f"Linear, {name}, 20,000 steps", chain, linear, zeros, BETA, 20_000))
+    table(cases, COVERAGE)
+
+
+def zeroth_order():
+    def fabian(name, oracle, dim, pairs, width=1.0):
+        optimizer = sajax.fabian(1.0, width, pairs, intervals=True)
+        return case(f"{name}, m = {pairs}", optimizer, oracle, np.ones(dim), 0.0, 10_000)
+
+    exponential = noisy_value(lambda x: jnp.sum(jnp.exp(x) - x), 0.1)
+    loud, quiet = (noisy_value(objectives.skewed, sigma) for sigma in (1.0, 0.01))
+    cases = [
+        *(fabian("Skewed, σ = 0.1", SKEWED, 1, pairs) for pairs in (1, 2, 3)),
+        *(fabian("Skewed, σ = 1", loud, 1, pairs) for pairs in (1, 2)),
+        *(fabian("Skewed, σ = 0.01", quiet, 1, pairs) for pairs in (1, 2)),
+        *(fabian(f"Skewed, σ = 0.1, c = {c}", SKEWED, 1, 2, c) for c in (0.3, 2.0, 3.0)),
+        fabian("exp(x) - x, d = 3, σ = 0.1", exponential, 3, 2),
+    ]
+    table(cases, COVERAGE)
+
+
+def stopping():
+    def row(result, truth):
+        steps = f"{np.median(result.stopped_at):,.0f}"
+        return summarise(result, truth) | {"met": f"{result.precise.mean():.1%}", "steps": steps}
+
+    one, zeros, most = np.ones(1), np.zeros(5), 200_000
+    fabian = sajax.fabian(1.0, pairs=2, intervals=True)
+    larger = averaged(power_schedule(2.0, 0.505))
+    cases = [
+        case("Mean, tolerance 0.05", averaged(), BOWL, one, 0.0, most, tolerance=0.05),
+        case("Mean, tolerance 1", averaged(), BOWL, one, 0.0, most, tolerance=1.0),
+        case("Linear, tolerance 0.05", averaged(), linear, zeros, BETA, most, tolerance=0.05),
+        case("Logistic, tolerance 0.15", larger, logistic, zeros, BETA, most, tolerance=0.15),
+        case("Skewed, m = 2, tolerance 0.03", fabian, SKEWED, one, 0.0, most, tolerance=0.03),
+    ]
+    table(cases, ["coverage", "median width", "met", "steps"], row)
+
+
+def irregular():
+    def first(name, operator, start, truth=0.0, optimizer=None, steps=20_000):
+        return case(name, optimizer or averaged(), operator, np.array(start), truth, steps)
+
+    def zeroth(name, function, truth=0.0, **options):
+        optimizer = sajax.fabian(1.0, pairs=2, intervals=True, **options)
+        oracle = noisy_value(lambda x: jnp.sum(function(x)), 0.1)
+        return case(f"Values: {name}", optimizer, oracle, np.full(1, 0.5), truth, 10_000)
+
+    def then_confidence(*members):
+        return sajax.chain(*members, sajax.confidence())
+
+    def half_kinked(x):
+        return jnp.array([jnp.where(x[0] > 0, 3.0, -1.0), x[1]])
+
+    def collinear(x, key):
+        return jnp.array([1.0, 2.0]) * (x[0] + 2 * x[1] + jax.random.normal(key))
+
+    sgd, skewed = sajax.robbins_monro, noisy(jnp.expm1)
+    box, wall = sajax.project_box(0.5, 2.0), sajax.project_box(0.0, 2.0)
+    ball = sajax.project(optax.projections.projection_l2_ball)
+    rim, beyond = np.array([0.6, 0.8]), noisy(lambda x: x - 2 * np.array([0.6, 0.8]))
+    cases = [
+        first("Rotation", problems.rotation().operator, [1.0, 0.0]),
+        first("Flat, d = 1", noisy(lambda x: 0 * x), [0.0]),
+        first("Flat along an axis", noisy(lambda x: x * np.array([1.0, 0.0])), [1.0, 1.0]),
+        first("Flat off the axes, d = 2", noisy(lambda x: x - x.mean()), [-1.0, 1.0]),
+        first("Flat off the axes, d = 10", noisy(lambda x: x - x.mean()), np.linspace(-1, 1, 10)),
+        first("Collinear features", collinear, [1.0, 1.0]),
+        first("Quartic", noisy(lambda x: x**3), [1.0]),
+        first("Kink", noisy(lambda x: jnp.where(x > 0, 3.0, -1.0)), [1.0]),
+        first("Kink in one coordinate of two", noisy(half_kinked), [1.0, 1.0]),
+        first("Weak kink on a parabola", noisy(lambda x: x + jnp.where(x > 0, 0.3, -0.1)), [1.0]),
+        first("Box after the interval", BOWL, [1.0, 1.0], 0.5, sajax.chain(averaged(), box)),
+        first("Box before it", BOWL, [1.0, 1.0], 0.5, then_confidence(sgd(LEE_STEPS), box)),
+        first("Box that just touches", BOWL, [1.0, 1.0], 0, then_confidence(sgd(LEE_STEPS), wall)),
+        first("Ball after the interval", beyond, [0.0, 0.0], rim, sajax.chain(averaged(), ball)),
+        first("Ball before it", beyond, [0.0, 0.0], rim, then_confidence(sgd(LEE_STEPS), ball)),
+        first("Still drifting", BOWL, [1e3, -1e3], 0.0, averaged(power_schedule(0.05, 0.6))),
+        first("Start 1,000 away", BOWL, [1e3, -1e3], 0.0, averaged(power_schedule(1.0, 0.7))),
+        first("200 steps", BOWL, [1.0, 1.0], steps=200),
+        first("Constant steps, skewed", skewed, [1.0], 0.0, then_confidence(sgd(0.05))),
+        first("Steps 1/n", skewed, [1.0], 0.0, then_confidence(sgd(power_schedule(1.0, 1.0)))),
+        zeroth("kink", lambda x: jnp.maximum(3 * x, -x)),
+        zeroth("weak kink on a parabola", lambda x: x**2 + 0.1 * jnp.maximum(3 * x, -x)),
+        zeroth("quartic", lambda x: x**4),
+        zeroth("active bound", objectives.skewed, 0.2, bounds=(0.2, 2.0)),
+    ]
+    table(cases, ["unbounded", "bounded and wrong", "commonest reason"])
+
+
+def real_data():
+    """Fair's survey of 6,366 women, as statsmodels ships it, with the features standardised."""
+    import statsmodels.api as sm
+
+    survey = sm.datasets.fair.load_pandas()
+    features = sm.add_constant(stats.zscore(survey.exog.to_numpy()))
+    amounts, batch, steps, runs = survey.endog.to_numpy(), 8, 100_000, 200
+
+    def fit(name, model, link, step_size):
+        def gradient(x, row):
+            return row[0] * (link(jnp.sum(row[0] * x)) - row[1])
+
+        oracle = sajax.finite_sum(gradient, (features, model.endog), batch)
+        optimizer, start = averaged(step_size), np.zeros(features.shape[1])
+        truth = oracle, model.fit(cov_type="HC0")
+        return case(name, optimizer, oracle, start, truth, steps, replications=runs)
+
+    def row(result, truth):
+        oracle, reference = truth
+        keys = jax.random.split(jax.random.key(1), runs)
+        estimate = jax.vmap(lambda state, key: sajax.covariance(state, oracle, key, 10_000))
+        covariance = estimate(result.state, keys)
+        errors = np.asarray(covariance.standard_errors) * np.sqrt(steps * batch / len(features))
+        worst = np.abs(errors / reference.bse - 1).max(axis=1)
+        joint = np.asarray(covariance.contains(reference.params))[covariance.bounded]
+        return summarise(result, reference.params) | {
+            "worst standard error, median": f"{np.median(worst):.1%}",
+            "runs with all within 15%": f"{np.mean(worst < 0.15):.1%}",
+            "joint coverage": f"{joint.mean():.1%}",
+        }
+
+    logit = sm.GLM(amounts > 0, features, sm.families.Binomial())
+    cases = [
+        fit(
+            "Least squares",
+            sm.OLS(amounts, features),
+            lambda fit: fit,
+            power_schedule(5.0, 0.6, 1000),
+        ),
+        fit("Logistic", logit, jax.nn.sigmoid, power_schedule(3.0, 0.505, 3)),
+    ]
+    columns = ["worst standard error, median", "runs with all within 15%", "joint coverage"]
+    table(cases, ["coverage", "unbounded", *columns], row)
+
+
+TABLES = {f.__name__: f for f in (first_order, zeroth_order, stopping, irregular, real_data)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or TABLES:
+        print(f"\n{name}\n")
+        TABLES[name]()
