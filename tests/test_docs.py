@@ -20,6 +20,8 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, lenient, tmp_path, monkeypatch):
+    if "import nnx" in "".join(blocks(page)):
+        pytest.importorskip("flax.nnx", exc_type=ImportError)  # It can lag behind the newest JAX.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "__main__"}

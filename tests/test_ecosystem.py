@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import optax
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 from flax.training.train_state import TrainState
 from numpyro.infer import SVI, Trace_ELBO
 
@@ -53,6 +53,7 @@ def check_training(fresh, step, loss, save, restore):
 
 @ORDERS
 def test_flax_nnx_optimizer(order):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # It can lag behind the newest JAX.
     transform = optimizer_of(order)
 
     def fresh():
