@@ -164,6 +164,13 @@ def test_a_simulator_that_always_fails_is_reported():
     assert not result.interval().bounded
 
 
+def test_a_search_that_is_still_descending_says_so(unbroken):
+    assert unbroken[0].message == "ok"
+    result = external(Simulator(lambda x: x[0]))
+    assert not result.settled
+    assert result.message != "ok"
+
+
 def test_units_do_not_matter():
     def regret(shift=0.0, scale=1.0, unit=1.0):
         simulator = Simulator(lambda x: shift + scale * skewed(x / unit), 0.05 * scale)

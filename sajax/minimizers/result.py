@@ -56,8 +56,12 @@ class MinimizeResult:
 
     @property
     def message(self) -> str:
-        """The status in words, with the number of replications that have each."""
-        return health.describe(self._code)
+        """The status in words, and whether it `settled`, with the replications of each kind."""
+        text = health.describe(self._code)
+        if descending := np.sum(self.ok & ~np.asarray(self.settled)):
+            who = f"; {descending:,}" if np.ndim(self.ok) else ", but"
+            text += f"{who} still descending at the end"
+        return text
 
     @property
     def settled(self) -> Any:

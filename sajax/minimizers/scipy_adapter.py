@@ -153,7 +153,7 @@ def _report(result: MinimizeResult, watcher: _Watcher) -> Any:
     elif watcher.was_stopped:
         status, message = _STOPPED, "`callback` raised `StopIteration`."
     elif result.precise is None:
-        status, message = _SUCCESS, "The budget was spent. `details.interval()` gives the accuracy."
+        status, message = _SUCCESS, f"It stopped at its limit: {result.message}."
     elif result.precise:
         status, message = _SUCCESS, "The confidence interval is narrower than `tol`."
     else:
