@@ -15,7 +15,7 @@ from sajax.methods.adaptive.step import Pace
 # In the typical steepness, no line counts as further from the median than this many e-folds.
 MOST_FOLDS = 3.0
 # A line that failed counts as this many times steeper than is typical, which turns probes away.
-FAILED_STEEPNESS = 4.0
+FAILED_STEEPNESS = 2.5
 
 
 class Curvatures(NamedTuple):
@@ -72,7 +72,11 @@ def read_curvatures(
         gain=pace.gain,
         weights=lines.weights,
         noise=slope.noise,
-        steepness=jnp.where(lines.usable, lines.steepness, FAILED_STEEPNESS * typical),
+        steepness=jnp.where(
+            lines.usable,
+            lines.steepness * FAILED_STEEPNESS ** (2 * jnp.clip(lines.edges, -0.5, 0.5)),
+            FAILED_STEEPNESS * typical,
+        ),
         error=error,
         typical=typical,
         local=local,

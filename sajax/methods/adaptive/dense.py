@@ -30,15 +30,17 @@ DOUBT_PER_CHANGE = 3.0
 AXES_AGREE = 3.0
 MOST_AXIS_STEPS = 6
 # The most that one step stretches an axis, and later any direction.
-MOST_AXIS_STRETCH = 12.0
+MOST_AXIS_STRETCH = 10.0
 MOST_STRETCH = 4.0
+MOST_AXIS_GROWTH = 3.0
+AXIS_ERRORS = 20.0
 # No eigenvalue counts as less than this share of their mean, plus this share of the last surprise.
-LEAST_EIGENVALUE = 0.02
-SURPRISE_SHARE = 0.5
+LEAST_EIGENVALUE = 0.015
+SURPRISE_SHARE = 0.4
 # A negative eigenvalue counts as this share of its size, to leave a saddle quickly.
 NEGATIVE_SHARE = 0.3
 # The directions are turned by about this angle times gain / (1 − gain).
-TURN = 1.0
+TURN = 0.75
 
 # Batched LAPACK calls wait on XLA's thread pool, and deadlock if two of them fill it.
 _eigh = sequential_vmap(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
@@ -150,16 +152,40 @@ class Dense(NamedTuple):
         )
         inverse, stiffness, flat = _invert(hessian, seen.gain * sizes.rms(misses), seen.mean_error)
 
-        axes = 0.5 * jnp.log(seen.typical / (seen.steepness + seen.error))[: design.dim]
+        axes = (
+            0.5
+            * (
+                jnp.log(jnp.maximum(seen.typical, AXIS_ERRORS * seen.error))
+                - jnp.log(seen.steepness + seen.error)
+            )[: design.dim]
+        )
+        again = self.calibrating & (jnp.ptp(axes) > jnp.log(AXES_AGREE))
         limit, axis_limit = jnp.log(MOST_STRETCH), jnp.log(MOST_AXIS_STRETCH)
         logs, turn = _eigh(-0.5 * excess)
         squares = jnp.exp(2 * seen.gain * jnp.clip(logs, -limit, limit))
         stretch = jnp.where(
             self.calibrating,
-            jnp.diag(jnp.exp(jnp.clip(axes, -axis_limit, axis_limit))),
+            jnp.diag(
+                jnp.exp(
+                    jnp.where(
+                        again,
+                        jnp.clip(
+                            axes,
+                            -axis_limit,
+                            jnp.log(
+                                jnp.where(
+                                    seen.steepness[: design.dim] > 3 * seen.error,
+                                    MOST_AXIS_GROWTH,
+                                    MOST_AXIS_STRETCH,
+                                )
+                            ),
+                        ),
+                        axes - axes.mean(),
+                    )
+                )
+            ),
             _cholesky(dot(turn * squares[None, :], turn.T)),
         )
-        again = self.calibrating & (jnp.ptp(axes) > jnp.log(AXES_AGREE))
         window = window._replace(directions=jnp.where(again, 0, window.directions))
         steps = jnp.where(again, self.axis_steps - 1, 0)
         return Dense(self.shape, hessian, inverse, stiffness, flat, window, steps), stretch

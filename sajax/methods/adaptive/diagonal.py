@@ -15,7 +15,7 @@ import numpy as np
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.curvature import FAILED_STEEPNESS, Curvatures
 from sajax.methods.adaptive.design import Basis, Design
-from sajax.methods.adaptive.lines import rises, steepness
+from sajax.methods.adaptive.lines import differences, steepness
 
 # A pair on an axis lies far enough out to rise by this many noises, if the lines reach that far.
 AXIS_RISE = 20.0
@@ -123,7 +123,8 @@ class Diagonal(NamedTuple):
         return metric, self._stretch(design, seen, values[: design.span])
 
     def _stretch(self, design: Design, seen: Curvatures, values: jax.Array) -> jax.Array:
-        pairs, usable = rises(values[:, -2:], values[:, 0])
+        pairs = differences(values[:, -2:], values[:, 0])
+        usable = jnp.isfinite(values[:, -2:] - values[:, :1]).all(axis=1)
         error, expected = 6**0.5 * seen.noise, seen.typical * self.radius**2
         found = steepness(pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1])
         found = jnp.where(usable, found, FAILED_STEEPNESS * expected)

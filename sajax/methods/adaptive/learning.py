@@ -15,19 +15,21 @@ from sajax.methods.adaptive.lines import Lines, read_lines
 # A step that raised the objective by more than the probes had seen, plus this many noises, has left
 # the region that they describe.
 ASTRAY = 6.0
+ASTRAY_SHARE = 0.05
+HARMLESS = 0.05
 # The part of such a step that is kept.
 RETREAT = 0.25
 # The factor on the width after a batch with no usable line.
 WITHDRAWAL = 1 / 3
 # Old readings count for less by these powers of the growth (they were noisier) and of the
 # shrinkage (they were more biased).
-GROWTH_DISCOUNT = 2.0
+GROWTH_DISCOUNT = 1.0
 SHRINKAGE_DISCOUNT = 1.0
 # When nothing but noise is seen at widths beyond the problem's scale, they grow at this share of
 # the usual rate: the feature that is sought may be narrower.
 BLIND_GROWTH = 0.5
 # The width follows the gain to this power.
-WIDTH_LAG = 1.0
+WIDTH_LAG = 0.7
 
 
 class Model(NamedTuple):
@@ -103,10 +105,12 @@ def decide(
     pace, level = model.pace, model.memory.level
     misfit = jnp.where((model.misfit == 0) | model.metric.calibrating, jnp.inf, model.misfit)
     noise = jnp.minimum(level, model.memory.scatter * 2)
-    lines = read_lines(design, values, noise, misfit, pace.gain * sizes.rms(pace.gradient))
-    rise = values[0, 0] - earlier
+    lines = read_lines(
+        design, values, noise + HARMLESS * pace.gain * sizes.rms(pace.gradient), misfit, pace.age
+    )
+    rise = lines.height - earlier
     advance, slope = _advance(design, model, basis, lines, values, rise, wide)
-    astray = rise > model.spread + ASTRAY * model.memory.scatter + lines.rounding
+    astray = rise > ASTRAY_SHARE * model.spread + ASTRAY * model.memory.scatter + lines.rounding
     astray = jnp.any(pace.step != 0) & (astray | ~jnp.isfinite(lines.centres).any())
     useful = lines.usable.any() & ~astray
     escape = _escape(design, model, basis, values, astray)
@@ -151,7 +155,7 @@ def _advance(
     decrease = -design.blocks * real * sizes.dot(newton, gradient)
     change = width.wanted_change(design, profile, slope, error, steady_gradient, decrease)
     change = jnp.where(kept < 1, jnp.minimum(change, 0), change)
-    change = jnp.where(metric.calibrating, jnp.maximum(change, 0), change)
+    change = jnp.where(metric.calibrating, 0, change)
     lost = wide & (sight == 0) & (slope.noise > lines.rounding)
     rate = gain**WIDTH_LAG * design.blocks ** (0.75 * gain - 1) * jnp.where(lost, BLIND_GROWTH, 1)
     factor = jnp.exp(rate * change)
@@ -213,4 +217,4 @@ def carry_out(decision: Decision, limits: tuple[jax.Array, jax.Array], signs: ja
     )
 
 
-MEAN_POWER = 2.0
+MEAN_POWER = 1.5

@@ -6,18 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.methods.adaptive import sizes
+from sajax.methods.adaptive import repair, sizes
 from sajax.methods.adaptive.design import Design
 
 # A line whose misfit is over this many times the usual one is scaled back to that, as in Huber's
 # estimator. Normal noise is hardly ever touched, and an outlier or a wall can do little harm.
-WILD = 4.0
+WILD = 6.0
 # The usual misfit may grow by this factor a step. More at once is outliers on most of the lines.
 MISFIT_GROWTH = 3.0
-# A misfit below this share of the last gradient is never wild: it cannot spoil the step.
-HARMLESS = 0.03
 # A line's steepness counts this share of its slope, so that a straight line has a width too.
-SLOPE_SHARE = 0.05
+SLOPE_SHARE = 0.01
+MISFIT_STEEPNESS = 4.0
+PATIENT_AGE = 50.0
+ROUNDINGS = 4.0
+GRADIENT_SHARE = 0.1
 
 
 class Lines(NamedTuple):
@@ -38,6 +40,7 @@ class Lines(NamedTuple):
     """
 
     centres: jax.Array
+    height: jax.Array
     usable: jax.Array
     weights: jax.Array
     slopes: jax.Array
@@ -47,14 +50,14 @@ class Lines(NamedTuple):
     misfit: jax.Array
     spread: jax.Array
     rounding: jax.Array
-    edge: jax.Array
+    edges: jax.Array
 
 
-def rises(values: jax.Array, centres: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each row less its centre, or 0 if it has a failed value, and which rows have none."""
-    usable = jnp.isfinite(values).all(axis=1) & jnp.isfinite(centres)
+def differences(values: jax.Array, references: jax.Array) -> jax.Array:
+    """Each row less its reference, with 0 for what is not finite."""
     most = float(jnp.finfo(values.dtype).max) ** 0.8  # Leaves room for sums and products.
-    return jnp.where(usable[:, None], jnp.clip(values - centres[:, None], -most, most), 0), usable
+    heights = jnp.clip(values - references[:, None], -most, most)
+    return jnp.where(jnp.isfinite(values) & jnp.isfinite(references)[:, None], heights, 0)
 
 
 def steepness(curvature: jax.Array, slope: jax.Array) -> jax.Array:
@@ -62,37 +65,54 @@ def steepness(curvature: jax.Array, slope: jax.Array) -> jax.Array:
 
 
 def read_lines(
-    design: Design, values: jax.Array, noise: jax.Array, misfit: jax.Array, gradient: jax.Array
+    design: Design, values: jax.Array, least: jax.Array, last: jax.Array, age: jax.Array
 ) -> Lines:
-    """Read `values`, a row for each line, given the last step's noise, misfit and gradient size."""
+    """Read a batch.
+
+    Args:
+        design: The design.
+        values: A row for each line.
+        least: A misfit that is known to be harmless, such as the noise.
+        last: The usual misfit of the last batch.
+        age: How long the iterate has been averaging.
+    """
     stencil, info = design.stencil, jnp.finfo(values.dtype)
-    values, centres = values[:, : stencil.nodes.size], values[:, 0]
-    heights, usable = rises(values, centres)
+    values = values[:, : stencil.nodes.size]
+    finite = jnp.isfinite(values)
+    levels = jax.vmap(sizes.median)(values, finite)
+    heights = differences(values, levels)
+    largest = jnp.abs(levels) + jax.vmap(sizes.median)(jnp.abs(heights), finite)
+    rounding = float(info.eps) * sizes.median(largest, finite.any(axis=1)) + float(info.tiny) ** 0.8
+
+    usual = sizes.median(repair.misfits(stencil, heights), finite.all(axis=1))
+    usual = jnp.maximum(jnp.minimum(usual, MISFIT_GROWTH * last), least + ROUNDINGS * rounding)
+    wild = WILD * usual * (1 + age / PATIENT_AGE) ** 0.25
+    heights, replaced, usable = repair.repair(stencil, heights, finite, wild)
+    misfits = repair.misfits(stencil, heights)
+    weights = jnp.where(usable, wild / jnp.maximum(misfits, wild), 0)
+    centres, heights = levels + heights[:, 0], heights - heights[:, :1]
+
     slopes = sizes.dot(heights, stencil.slopes.T)
     curvatures = sizes.dot(heights, stencil.curvatures.T)
-    roughness = sizes.dot(heights, stencil.roughness)
-
-    spread = sizes.median(jnp.abs(heights).max(axis=1), usable)
-    level = sizes.median(jnp.abs(centres), usable)
-    rounding = float(info.eps) * (level + spread) + float(info.tiny) ** 0.8
-
-    misfits = jnp.hypot(roughness, slopes[:, -1] / float(np.linalg.norm(stencil.slopes[-1])))
-    usual = jnp.minimum(sizes.median(misfits, usable), MISFIT_GROWTH * misfit)
-    usual = jnp.maximum(jnp.maximum(usual, noise), HARMLESS * gradient + rounding)
-    weights = jnp.where(usable, WILD * usual / jnp.maximum(misfits, WILD * usual), 0)
-
-    failed = (~jnp.isfinite(values)).astype(values.dtype).mean(axis=0)
-    edge = (failed[stencil.nodes.argmax()] + failed[stencil.nodes.argmin()]) / 2 - failed[0]
+    rough = sizes.beyond(misfits, 2 * least) * float(np.linalg.norm(stencil.curvatures[0]))
+    distances = np.abs(stencil.nodes)
+    outer, inner = distances == distances.max(), distances < min(distances.max(), 1.5)
+    edges = sizes.dot(replaced.astype(values.dtype), outer / outer.sum() - inner / inner.sum())
     return Lines(
-        centres=centres,
+        centres=values[:, 0],
+        height=jnp.where(usable[0], jnp.fmin(centres[0], values[0, 0]), values[0, 0]),
         usable=usable,
         weights=weights,
         slopes=slopes * weights[:, None],
         curvatures=curvatures,
-        roughness=roughness * weights,
-        steepness=steepness(curvatures[:, 0], slopes[:, 0]),
+        roughness=sizes.dot(heights, stencil.roughness) * weights,
+        steepness=(
+            steepness(curvatures[:, 0], slopes[:, 0])
+            + MISFIT_STEEPNESS * rough
+            + GRADIENT_SHARE * sizes.median(jnp.abs(slopes[:, 0]), usable)
+        ),
+        edges=edges,
         misfit=usual,
-        spread=spread,
+        spread=sizes.median(jnp.abs(heights).max(axis=1), usable),
         rounding=rounding,
-        edge=edge,
     )

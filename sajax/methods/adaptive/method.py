@@ -202,7 +202,7 @@ class _Adaptive:
 def _scales(x: jax.Array) -> jax.Array:
     """A first guess of each coordinate's scale. A 0 says nothing, and nor does a small accident."""
     common = jnp.where(jnp.any(x != 0), sizes.rms(x), 1)
-    return jnp.where((x == 0) | (OTHER_UNIT * jnp.abs(x) > common), common, 3 * jnp.abs(x))
+    return jnp.where((x == 0) | (OTHER_UNIT * x.size * jnp.abs(x) > common), common, 3 * jnp.abs(x))
 
 
 def _inward(x: jax.Array, scales: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:

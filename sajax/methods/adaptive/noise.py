@@ -22,7 +22,8 @@ SCATTER_MEMORY = 20.0
 # An estimate is stale if a new one would fall so far below it by a chance of about this much.
 STALE_CHANCE = 0.001
 # The two measures can differ by this factor through chance or heavy tails alone.
-DISAGREEMENT = 2.0
+DISAGREEMENT = 1.4
+SHARED = 2.0
 
 
 def learn_level(level: jax.Array, lines: Lines, gain: jax.Array) -> jax.Array:
@@ -30,11 +31,13 @@ def learn_level(level: jax.Array, lines: Lines, gain: jax.Array) -> jax.Array:
     finite, freedom = jnp.isfinite(lines.centres), lines.centres.size - 1
     offsets = jnp.where(finite, lines.centres - sizes.median(lines.centres, finite), 0)
     limit = OUTLIER * jnp.maximum(level, sizes.median(jnp.abs(offsets), offsets != 0))
-    offsets = jnp.clip(offsets, -limit, limit)
+    finite = finite & (jnp.abs(offsets) <= limit)
     offsets = jnp.where(finite, offsets - sizes.mean(offsets, finite), 0)
     count = jnp.sum(finite, dtype=level.dtype)
     new = sizes.rms(offsets) * jnp.sqrt(offsets.size / jnp.maximum(count - 1, 1))
-    old = jnp.minimum(jnp.where(level > 0, level, new), new * STALE_CHANCE ** (-1 / freedom))
+    old = jnp.where(level > 0, level, new)
+    # Equal values are no surprise if the noise is discrete.
+    old = jnp.where(new > 0, jnp.minimum(old, new * STALE_CHANCE ** (-1 / freedom)), old)
     return jnp.where(count > 1, sizes.blend_sizes(old, new, jnp.minimum(gain, MOST_SAY)), level)
 
 
@@ -51,5 +54,5 @@ def learn_scatter(
 
 def pure_noise(level: jax.Array, scatter: jax.Array, lines: Lines) -> jax.Array:
     """The part of `scatter` that a smaller width would not remove."""
-    noise = jnp.minimum(jnp.clip(scatter, level, DISAGREEMENT * level), DISAGREEMENT * scatter)
+    noise = jnp.minimum(jnp.clip(scatter, level, DISAGREEMENT * level), SHARED * scatter)
     return jnp.maximum(noise, lines.rounding)

@@ -16,7 +16,7 @@ from sajax.methods.adaptive.design import Basis, Design
 from sajax.methods.adaptive.lines import Lines
 
 # A correction counts from this many standard deviations of its square above pure noise.
-EVIDENCE = 1.5
+EVIDENCE = 0.8
 
 
 class Memory(NamedTuple):

@@ -17,9 +17,9 @@ from sajax.methods.adaptive.order import Slope
 
 # The c above. 1 is best if the curvature is exact. This costs a sixth more variance, and in return
 # forgets early errors and bears a curvature that is three times too large.
-FORGETTING = 1.6
+FORGETTING = 1.4
 # The mean gradient shows drift when its size is this many standard deviations above noise.
-DRIFT = 2.0
+DRIFT = 2.5
 # Once averaging, a gradient counts for at most this many times the mean one and the noise.
 SURPRISE = 3.0
 # At a gain of 1, it counts for up to this many standard errors.

@@ -23,28 +23,28 @@ from sajax.methods.adaptive.lines import Lines
 from sajax.methods.adaptive.order import Slope
 
 # The highest odd term may be this many standard errors: about the least that can be seen.
-ODD_ERRORS = 1.5
+ODD_ERRORS = 1.2
 # Seeing it takes more in few dimensions, by the share of this many in the span.
 FEW_DIMENSIONS = 2.0
 # The highest even term may be this many standard errors,
-EVEN_ERRORS = 2.5
+EVEN_ERRORS = 1.9
 # or this share of the curvature. A kink gives several times as much, at any width.
-EVEN_SHARE = 0.03
+EVEN_SHARE = 0.025
 # The shares of the gradient that the odd and the even term may reach.
-ODD_OF_GRADIENT = 0.3
-EVEN_OF_GRADIENT = 0.1
+ODD_OF_GRADIENT = 0.1
+EVEN_OF_GRADIENT = 0.06
 # The largest curvature, in noises. With one radius no misfit can be seen, so it is smaller.
 MOST_RISE = 1000.0
 MOST_RISE_UNCHECKED = 30.0
 # The share of the outermost probes that may fail.
-MOST_FAILING = 0.05
+MOST_FAILING = 0.12
 # The powers of the width by which the odd term, the even term and the failures are taken to grow.
 # Those of smooth functions are higher and those of kinks are 1.
 ODD_POWER = 3.0
 EVEN_POWER = 2.0
 EDGE_POWER = 4.0
 # The most that the width grows and shrinks in one step.
-MOST_GROWTH = 3.0
+MOST_GROWTH = 2.7
 MOST_SHRINKAGE = 4.0
 
 
@@ -63,7 +63,7 @@ class Profile(NamedTuple):
         return Profile(
             follow(self.curvature, lines.weights * lines.curvatures[:, 0]),
             follow(self.roughness, lines.roughness),
-            self.edge + jnp.minimum(gain, 0.5) * (lines.edge - self.edge),
+            self.edge + jnp.minimum(gain, 0.5) * (lines.edges.mean() - self.edge),
         )
 
     def widened(self, factor: jax.Array) -> "Profile":
