@@ -53,7 +53,7 @@ def integer(name: str, value: Any, least: int = 1) -> int:
 def as_key(key: Any) -> jax.Array:
     """One typed Threefry key, from a typed key, a raw key or an integer seed."""
     if isinstance(key, int | np.integer):
-        return jax.random.key(key, impl=GENERATOR)
+        return _seeded_key(int(key))
     dtype = getattr(key, "dtype", None)
     if dtype == np.uint32 and key.ndim:
         key = jax.random.wrap_key_data(key)
@@ -70,6 +70,14 @@ def as_key(key: Any) -> jax.Array:
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=GENERATOR)
 
 
+def _seeded_key(seed: int) -> jax.Array:
+    if not -(2**63) <= seed < 2**64:
+        raise ValueError(f"A seed must fit in 64 bits, got {seed}. Take it modulo 2**64.")
+    # Without 64-bit types, `jax.random.key` drops the high word, and 2**32 would be seed 0.
+    words = np.array(divmod(seed % 2**64, 2**32), np.uint32)
+    return jax.random.wrap_key_data(words, impl=GENERATOR)
+
+
 def as_floats(params: Any) -> Params:
     """Parameters as a pytree of floating-point JAX arrays, from any form that they come in."""
     return trees.map_arrays(_as_float_array, params)
@@ -80,7 +88,7 @@ def _as_float_array(leaf: Any) -> jax.Array:
     if jnp.issubdtype(array.dtype, jnp.integer):
         array = array.astype(float)
     if not jnp.issubdtype(array.dtype, jnp.floating):
-        raise TypeError(f"`params` must hold real numbers, got {leaf!r}.")
+        raise TypeError(f"`params` must hold real numbers, got {leaf!r}. It comes before the key.")
     if isinstance(array, np.ndarray):
         return jax.device_put(array)
     return array.astype(array.dtype) if array.weak_type else array

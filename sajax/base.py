@@ -8,6 +8,8 @@ import jax
 import optax
 from jax.tree_util import Partial
 
+from sajax import trees
+
 Params: TypeAlias = Any
 """Any pytree of floating-point arrays."""
 Oracle: TypeAlias = Callable[..., Any]
@@ -42,6 +44,14 @@ class Rule(Protocol):
     def update(self) -> Callable[..., Any]: ...
 
 
+class Step:
+    """Marks a rule that turns gradients into moves."""
+
+
+class Constraint:
+    """Marks a rule that corrects moves, and so is of no use before a `Step`."""
+
+
 def as_transform(rule: Rule) -> Transform:
     """Export a rule as an optax transform that is also a pytree.
 
@@ -71,4 +81,12 @@ def chain(*members: optax.GradientTransformation) -> Transform:
     >>> import sajax
     >>> optimizer = sajax.chain(sajax.robbins_monro(0.1), sajax.project_box(0.0, 1.0))
     """
+    is_constrained = False
+    for member in members:
+        if is_constrained and trees.find(member, Step):
+            raise ValueError(
+                "A projection or a prox corrects a step, and before it would constrain nothing. "
+                "Put it after the optimizer: `chain(robbins_monro(0.1), project_box(0, 1))`."
+            )
+        is_constrained |= bool(trees.find(member, Constraint))
     return as_transform(_Chain(members))

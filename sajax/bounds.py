@@ -63,16 +63,20 @@ class Box:
             if not np.all((lower <= start) & (start <= upper)):
                 raise ValueError(
                     f"`params`, the starting point x0, is outside `bounds`: {start} is not "
-                    f"between {limits[0]} and {limits[1]}."
+                    f"between {limits[0]} and {limits[1]}. `bounds` is `(lower, upper)`."
                 )
 
 
 def as_box(bounds: Bounds | None) -> Box | None:
-    """Check `bounds=(lower, upper)`. None stays None."""
+    """Check `bounds=(lower, upper)`, or either of SciPy's forms. None stays None."""
     if bounds is None:
         return None
+    bounds = _as_sides(bounds)
     if not isinstance(bounds, tuple | list | np.ndarray | jax.Array) or len(bounds) != 2:
-        raise ValueError(f"`bounds` must be a pair (lower, upper), got {bounds!r}.")
+        raise ValueError(
+            "`bounds` must be a pair (lower, upper), each a number, an array or a pytree like the "
+            f"parameters, got {bounds!r}."
+        )
     lower, upper = _as_limits(bounds[0], -np.inf), _as_limits(bounds[1], np.inf)
     if not trees.is_traced((lower, upper)):
         _check_order(lower, upper)
@@ -81,6 +85,36 @@ def as_box(bounds: Bounds | None) -> Box | None:
         jax.tree.map(lambda limit: _round_inward(limit, np.float32, -np.inf), upper),
     )
     return Box((lower, upper), single)
+
+
+def _as_sides(bounds: Any) -> Any:
+    if hasattr(bounds, "lb"):  # SciPy keeps a limit for all coordinates as an array of one.
+        return tuple(x.item() if np.size(x) == 1 else x for x in (bounds.lb, bounds.ub))
+    if not isinstance(bounds, list | tuple) or not bounds or not all(map(_is_pair, bounds)):
+        return bounds
+    pairs = [list(side) for side in zip(*bounds, strict=True)]
+    if len(bounds) != 2:
+        return pairs
+    if isinstance(bounds, tuple):
+        return bounds
+    # For a vector of two, both forms have one shape. Take the one that leaves more of it free.
+    sides = list(map(list, bounds))
+    if sides != pairs and _free_coordinates(sides) == _free_coordinates(pairs) > 0:
+        raise ValueError(
+            f"`bounds` is {bounds!r}, which may be [lower, upper] or a (low, high) pair for each "
+            "coordinate. Pass a tuple `(lower, upper)`, or `scipy.optimize.Bounds`."
+        )
+    return max(sides, pairs, key=_free_coordinates)
+
+
+def _is_pair(row: Any) -> bool:
+    is_two = isinstance(row, list | tuple) and len(row) == 2
+    return is_two and all(x is None or np.isscalar(x) for x in row)
+
+
+def _free_coordinates(sides: list[list[Any]]) -> int:
+    lower, upper = _as_limits(sides[0], -np.inf), _as_limits(sides[1], np.inf)
+    return -1 if np.any(lower > upper) else int(np.sum(lower < upper))
 
 
 def _as_limits(side: Any, no_limit: float) -> Any:
@@ -97,7 +131,7 @@ def _check_order(lower: Any, upper: Any) -> None:
         return  # They can be paired only through the parameters, in `check_start`.
     for low, high in zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True):
         if (low.shape == high.shape or 0 in (low.ndim, high.ndim)) and np.any(low > high):
-            raise ValueError(f"`bounds` has lower > upper: {low} and {high}.")
+            raise ValueError(f"`bounds` has lower > upper: {low} and {high}. Give (lower, upper).")
 
 
 def _round_inward(limit: Any, dtype: Any, inward: float) -> Any:
@@ -107,7 +141,11 @@ def _round_inward(limit: Any, dtype: Any, inward: float) -> Any:
     back = nearest.astype(limit.dtype)
     fixed = nearest if xp is np else jax.lax.stop_gradient(nearest)
     next_inside = xp.nextafter(fixed, xp.asarray(inward, dtype))
-    return xp.where(back < limit if inward > 0 else back > limit, next_inside, nearest)
+    inside = xp.where(back < limit if inward > 0 else back > limit, next_inside, nearest)
+    # XLA takes subnormal numbers for 0, which is outside a bound such as 1e-300.
+    least = xp.asarray(np.sign(inward) * float(jnp.finfo(dtype).tiny), dtype)
+    excludes_zero = limit > 0 if inward > 0 else limit < 0
+    return xp.where(excludes_zero & (abs(inside) < abs(least)), least, inside)
 
 
 def _limit(leaf: Any, exact: Any, single: Any, inward: float) -> jax.Array:

@@ -28,12 +28,13 @@ class Status(enum.IntEnum):
 _REASONS = {
     Status.OK: "ok",
     Status.UNRESOLVED: (
-        "the width is below the resolution of the floats here: use a larger width, centre the "
-        "problem, or use float64"
+        "differences are below the resolution of the floats: use a larger width, take any large "
+        "constant off the parameters or the values, or use float64"
     ),
-    Status.DIVERGED: "diverged: the gradients keep growing, so use a smaller step size",
+    Status.DIVERGED: "diverged: the gradients have grown far, so use a smaller step size",
     Status.NONFINITE: (
-        "met NaN or infinity: check the oracle, and whether the step size is too large"
+        "met NaN or infinity: check the oracle, and whether the step size is too large (a "
+        "schedule's count starts at 0)"
     ),
 }
 
@@ -45,17 +46,26 @@ class Reporter(Protocol):
     def status_code(self) -> jax.Array: ...
 
 
+@runtime_checkable
+class Memory(Protocol):
+    """A part of an optimizer's state that does not forget the early iterates."""
+
+    def early_share(self) -> jax.Array:
+        """The least share that one of them has in the solution."""
+
+
 def code_if(condition: Any, code: Status) -> jax.Array:
     """`code` where the condition holds, and `Status.OK` elsewhere."""
     return jnp.asarray(condition, jnp.int32) * int(code)
 
 
 # Divergence is told from noise by its shape. Noise, or a first gradient that happens to be tiny,
-# gives one or two tenfold records. Divergence gives one after another, and stays up there.
-_LEAP = 10.0
-_LEAPS_TO_DIVERGE = 4
-_REFERENCE_LEAP = 2
-_FAR_ABOVE = 30.0
+# gives a leap or two, so the early ones count as only tenfold. Divergence goes on and stays up,
+# or sets a new peak at every step, which noise does k times on end with a chance of 1 / k! at most.
+_LEAP, _EARLY = 10.0, 90.0
+_BLOW_UP, _FAR_ABOVE = 3000.0, 100.0
+# So many new peaks on end are divergence too, given so much growth in all.
+_CLIMBS = {4: 900.0, 9: 10.0}
 
 
 class Health(NamedTuple):
@@ -63,10 +73,10 @@ class Health(NamedTuple):
 
     Attributes:
         figures: Four numbers, in one array because each array of a state costs time in every
-            call. The *record* is the size at the last leap, a step that beat it tenfold; it is
-            NaN for good once a size was not finite. Then come the number of *leaps*, and the
-            *reference*: the size at the second leap, as the first can be small by chance. The
-            *streak* counts the steps on end that were far above the reference.
+            call. The *peak* is the largest size so far, and NaN for good once one was not finite.
+            The *reference* is the first size, times what the early leaps had beyond tenfold. The
+            *climb* counts the steps on end that set a new peak, and the *streak* those that
+            were far above the reference.
     """
 
     figures: jax.Array
@@ -75,23 +85,40 @@ class Health(NamedTuple):
     def start(cls) -> "Health":
         return cls(jnp.zeros(4, jnp.float32))
 
+    @property
+    def peak(self) -> jax.Array:
+        return self.figures[..., 0]
+
     def after(self, size: jax.Array) -> "Health":
         """The health after one more gradient, whose `trees.magnitude` is `size`."""
-        record, leaps, reference, streak = jnp.unstack(self.figures)
+        peak, reference, climb, streak = jnp.unstack(self.figures)
         size = jax.lax.stop_gradient(size)
-        leapt = size > _LEAP * record
-        record = jnp.where(jnp.isfinite(size), jnp.where(leapt, size, record), jnp.nan)
-        reference = jnp.where(leapt & (leaps < _REFERENCE_LEAP), size, reference)
-        # A size of 0 says nothing: SPSA gives it whenever its direction is level.
-        streak = jnp.where(size > _FAR_ABOVE * reference, streak + 1, jnp.where(size, 0, streak))
-        return Health(jnp.stack([record, jnp.where(leapt, leaps + 1, leaps), reference, streak]))
+
+        def counted(steps: jax.Array, goes_on: jax.Array) -> jax.Array:
+            # A size of 0 says nothing: SPSA gives it whenever its direction is level.
+            return jnp.where(goes_on, steps + 1, jnp.where(size, 0, steps))
+
+        raised = size * jnp.where(peak > 0, reference / (_LEAP * peak), 1)
+        leapt = (size > _LEAP * peak) & (peak <= _EARLY * reference)
+        reference = jnp.where(leapt, raised, reference)
+        climb, streak = counted(climb, size > peak), counted(streak, size > _FAR_ABOVE * reference)
+        peak = jnp.where(jnp.isfinite(size), jnp.where(size > peak, size, peak), jnp.nan)
+        return Health(jnp.stack([peak, reference, climb, streak]))
 
     def status_code(self) -> jax.Array:
-        record, leaps, _, streak = jnp.unstack(self.figures, axis=-1)
-        diverged = (leaps >= _LEAPS_TO_DIVERGE) & (streak > 1)
+        peak, reference, climb, streak = jnp.unstack(self.figures, axis=-1)
+        diverged = (peak > _BLOW_UP * reference) & (streak > 1)
+        for steps, growth in _CLIMBS.items():
+            diverged |= (climb >= steps) & (peak > growth * reference)
         return jnp.maximum(
-            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(record), Status.NONFINITE)
+            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(peak), Status.NONFINITE)
         )
+
+    def spoils(self, share: jax.Array) -> jax.Array:
+        """Whether there was a blow-up, of which this share is still far above the reference."""
+        peak, reference, _, _ = jnp.unstack(self.figures, axis=-1)
+        left = peak * share.astype(peak.dtype)
+        return (peak > _BLOW_UP * reference) & (left > _FAR_ABOVE * reference)
 
 
 def finiteness(tree: Any, batch_axes: int = 0) -> jax.Array:
@@ -122,6 +149,10 @@ def status(state: optax.OptState, params: Params = None) -> Status | jax.Array:
     codes = [part.status_code() for part in trees.find(state, Reporter)]  # type: ignore[type-abstract]
     if not codes:
         raise ValueError("`state` holds no sajax transform, so it has no status.")
+    # The iterate may come back from a blow-up, but an average that has it in is spoilt.
+    for memory in trees.find(state, Memory):  # type: ignore[type-abstract]
+        spoilt = (health.spoils(memory.early_share()) for health in trees.find(state, Health))
+        codes += [code_if(each, Status.DIVERGED) for each in spoilt]
     codes.append(finiteness(params, batch_axes=jnp.ndim(codes[0])))
     return as_status(functools.reduce(jnp.maximum, codes))
 

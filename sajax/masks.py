@@ -27,10 +27,10 @@ class Mask:
             mask = mask(params)
         return jax.tree.leaves(trees.spread(mask, params, "mask"))
 
-    def take(self, tree: Params) -> list[Any]:
-        """The free leaves of a pytree like the parameters."""
-        leaves = jax.tree.leaves(tree)
-        return [leaf for leaf, free in zip(leaves, self.is_free(tree), strict=True) if free]
+    def take(self, tree: Params, params: Params = None) -> list[Any]:
+        """The free leaves of a pytree. Give `params` if its shapes or dtypes are not theirs."""
+        flags = self.is_free(tree if params is None else params)
+        return [leaf for leaf, free in zip(jax.tree.leaves(tree), flags, strict=True) if free]
 
     def put(self, free_leaves: list[Any], tree: Params) -> Params:
         """`tree` with new free leaves."""

@@ -23,6 +23,16 @@ T = TypeVar("T")
 
 VALUE_SIGNATURE = "a value oracle `f(params, key) -> scalar`"
 OPERATOR_SIGNATURE = "an operator oracle `A(params, key) -> pytree like params`"
+_HOW_CALLED = (
+    "sajax called this as `oracle(params, key)`, with traced arrays and a JAX key. For a simulator "
+    "`(x, seed)` that uses NumPy, see `sajax.Session` or `sajax.minimize_external`."
+)
+UNTRACEABLE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+"""What JAX raises when Python or NumPy code tries to read a traced value."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,13 +158,12 @@ def step_key(key: Any, count: jax.Array) -> jax.Array:
 def observe_value(oracle: Oracle, params: Params, key: jax.Array) -> jax.Array:
     """Call a value oracle, and check what it returns."""
     value = _call(oracle, params, key, VALUE_SIGNATURE)
-    if (
-        not isinstance(value, jax.Array | np.ndarray | np.generic | float | int)
-        or np.size(value) != 1
-    ):
+    is_array = isinstance(value, jax.Array | np.ndarray | np.generic | float | int)
+    if not is_array or np.size(value) != 1 or jnp.iscomplexobj(value):
         raise ValueError(
-            f"This method needs {VALUE_SIGNATURE}, but the oracle returned {_shapes(value)}. For "
-            "gradients or operators use `robbins_monro`, `polyak_ruppert` or an optax optimizer."
+            f"This method needs {VALUE_SIGNATURE}, but the oracle returned {_shapes(value)}. "
+            "Return one real number, with no auxiliary data. For gradients or operators use "
+            "`robbins_monro`, `polyak_ruppert` or an optax optimizer."
         )
     return precision.widen(value).reshape(())
 
@@ -162,26 +171,32 @@ def observe_value(oracle: Oracle, params: Params, key: jax.Array) -> jax.Array:
 def observe_operator(oracle: Oracle, params: Params, key: jax.Array) -> Params:
     """Call an operator oracle, and check what it returns."""
     value = _call(oracle, params, key, OPERATOR_SIGNATURE)
-    if isinstance(params, jax.Array) and params.ndim and isinstance(value, list | tuple):
+    if isinstance(params, jax.Array) and params.ndim and _stacks(value):
         value = jnp.asarray(value)
     if not trees.same_structure(value, params) or _shapes(value) != _shapes(params):
         raise ValueError(
             f"This optimizer needs {OPERATOR_SIGNATURE}, but for parameters of {_shapes(params)} "
             f"the oracle returned {_shapes(value)}. If it is an objective, pass `jax.grad` of it, "
-            "or use a method for values such as `spsa` or `fabian`."
+            "or use a method for values such as `spsa` or `fabian`. Return no auxiliary data."
         )
     return value
+
+
+def _stacks(value: Any) -> bool:
+    """Whether a value is a sequence of parts of one shape, which stands for one array."""
+    return isinstance(value, list | tuple) and len(set(map(_shapes, value))) == 1
 
 
 def _call(oracle: Oracle, params: Params, key: jax.Array, wanted: str) -> Any:
     try:
         return oracle(params, key)
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+    except UNTRACEABLE as error:
         raise TypeError(
             "JAX cannot trace the oracle. Write it with `jax.numpy` and `jax.lax`, or keep it as "
             "it is and use `sajax.Session` or `sajax.minimize_external`."
         ) from error
     except TypeError as error:
+        error.add_note(_HOW_CALLED)
         if _accepts(oracle, params, key):
             raise
         raise TypeError(
@@ -199,4 +214,7 @@ def _accepts(function: Any, *args: Any) -> bool:
 
 
 def _shapes(tree: Any) -> str:
-    return f"shape {jax.tree.map(np.shape, tree)}"
+    if tree is None:
+        return "None"
+    is_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(tree)))
+    return f"{'complex numbers of ' * is_complex}shape {jax.tree.map(np.shape, tree)}"

@@ -64,7 +64,9 @@ def finite_sum(
     """
     if not callable(component):
         raise TypeError(f"`component` must be a function `(params, row)`, got {component!r}.")
-    data = trees.map_arrays(lambda x: jnp.asarray(x if trees.is_traced(x) else np.array(x)), data)
+    # `(xs, ys)` holds two columns even if they are lists, and not the two rows of one matrix.
+    has_columns = type(data) is tuple and all(isinstance(column, list) for column in data)
+    data = tuple(map(_as_data, data)) if has_columns else _as_data(data)
     lengths = {column.shape[:1] for column in jax.tree.leaves(data)}
     if len(lengths) != 1 or lengths & {(), (0,)}:
         raise ValueError(
@@ -74,6 +76,10 @@ def finite_sum(
     if batch_size is not None:
         batch_size = arguments.integer("batch_size", batch_size)
     return FiniteSum(component, data, batch_size)
+
+
+def _as_data(data: Any) -> Any:
+    return trees.map_arrays(lambda x: jnp.asarray(x if trees.is_traced(x) else np.array(x)), data)
 
 
 def subgradient(function: Callable[..., Any]) -> Callable[..., Params]:

@@ -42,7 +42,20 @@ def round_like(value: jax.Array, leaf: Any) -> jax.Array:
     A cast down and up again would not do, because XLA is free to drop it.
     """
     info = jnp.finfo(jnp.result_type(leaf))
-    return value if info.bits >= 32 else jax.lax.reduce_precision(value, info.nexp, info.nmant)
+    if info.bits >= 32:
+        return value
+    rounded = jax.lax.reduce_precision(value, info.nexp, info.nmant)
+    if not (least := _subnormal_spacing(leaf)):
+        return rounded
+    # `reduce_precision` takes subnormal numbers for 0, and in float16 they reach up to 6e-5.
+    small = value + jax.lax.stop_gradient(jnp.round(value / least) * least - value)
+    return jnp.where(jnp.abs(value) < float(info.tiny), small, rounded)
+
+
+def _subnormal_spacing(leaf: Any) -> float:
+    """The spacing of the leaf's floats at 0, if its working dtype has a wider range, and else 0."""
+    info = jnp.finfo(jnp.result_type(leaf))
+    return float(info.smallest_subnormal) if info.nexp < jnp.finfo(jnp.float32).nexp else 0.0
 
 
 def realised(leaf: Any, increment: jax.Array) -> jax.Array:
@@ -61,6 +74,8 @@ def compensate(leaf: Any, increment: jax.Array, residual: jax.Array) -> tuple[ja
     # After a projection the residual belongs to a point that was never taken. Rounding can lose
     # no more than half a spacing of this one.
     most = 0.5 * epsilon(leaf) * jnp.abs(widen(leaf))
+    if least := _subnormal_spacing(leaf):
+        most = jnp.maximum(most, least)
     wanted = increment + jax.lax.stop_gradient(jnp.clip(residual, -most, most))
     rounded = round_like(wanted, leaf)
     return rounded.astype(jnp.result_type(leaf)), wanted - realised(leaf, rounded)

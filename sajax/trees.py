@@ -10,6 +10,8 @@ import numpy as np
 
 T = TypeVar("T")
 
+_HUGE = 1e34  # Thousands of these still add up in float32.
+
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a tracer, whose value Python cannot read."""
@@ -28,8 +30,14 @@ def nbytes(tree: Any) -> int:
 
 def magnitude(tree: Any) -> jax.Array:
     """The sum of absolute values, in float32. It is not finite if any entry is not."""
-    sums = [jnp.sum(jnp.abs(leaf).astype(jnp.float32)) for leaf in jax.tree.leaves(tree)]
-    return sum(sums, jnp.zeros((), jnp.float32))
+    return sum(map(_magnitude, jax.tree.leaves(tree)), jnp.zeros((), jnp.float32))
+
+
+def _magnitude(leaf: Any) -> jax.Array:
+    if jnp.result_type(leaf) != np.float64:
+        return jnp.sum(jnp.abs(jnp.asarray(leaf, jnp.float32)))
+    total = jnp.sum(jnp.abs(leaf))  # Beyond float32's range, it is finite all the same.
+    return jnp.where(jnp.isfinite(total), jnp.minimum(total, _HUGE), total).astype(jnp.float32)
 
 
 def same_structure(first: Any, second: Any) -> bool:
@@ -48,10 +56,15 @@ def find(tree: Any, kind: type[T]) -> list[T]:
 
 def spread(prefix: Any, params: Any, name: str) -> Any:
     """Repeat each leaf of `prefix`, an option given for whole subtrees, over those of `params`."""
+
+    def over(value: Any, subtree: Any) -> Any:
+        # `map_arrays` has made one array of a list of numbers, which may be one for each item.
+        if type(subtree) in (list, tuple) and np.shape(value)[:1] == (len(subtree),):
+            return type(subtree)(map(over, value, subtree))
+        return jax.tree.map(lambda _: value, subtree)
+
     try:
-        return jax.tree.map(
-            lambda value, subtree: jax.tree.map(lambda _: value, subtree), prefix, params
-        )
+        return jax.tree.map(over, prefix, params)
     except ValueError as error:
         raise ValueError(
             f"`{name}` must be one value, or a pytree like the parameters. It has the structure "

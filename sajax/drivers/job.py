@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import health, trees
+from sajax import health, precision, trees
 from sajax.base import Oracle, Params
 from sajax.drivers.plan import Plan
 from sajax.health import Health
@@ -83,10 +83,16 @@ def step_with_observer(
 
 
 def _moved(carry: Carry, updates: Params, state: optax.OptState) -> Carry:
-    params = optax.apply_updates(carry.params, updates)
+    params = optax.apply_updates(carry.params, trees.cast_like(updates, carry.params))
     # A loop needs fixed dtypes, and some optax states start narrower than they go on.
     state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, carry.state)
     return Carry(optax.safe_increment(carry.count), params, state, carry.health)
+
+
+def _as_gradient(observed: Any, leaf: jax.Array) -> jax.Array:
+    """Never cast down to float16, where a gradient would underflow or overflow."""
+    is_alike = jnp.result_type(observed) == leaf.dtype
+    return jnp.asarray(observed, leaf.dtype if is_alike else precision.working_dtype(leaf))
 
 
 class Job(NamedTuple):
@@ -102,7 +108,7 @@ class Job(NamedTuple):
             oracle = {plan.keyword: self.oracle}
             return step_with_observer(self.optimizer, carry, key, observer, **oracle)
         gradient = observe_operator(self.oracle, carry.params, step_key(key, carry.count))
-        gradient = trees.cast_like(gradient, carry.params)
+        gradient = jax.tree.map(_as_gradient, gradient, carry.params)
         if carry.health is not None:
             carry = carry._replace(health=carry.health.after(trees.magnitude(gradient)))
         return _moved(carry, *self.optimizer.update(gradient, carry.state, carry.params))

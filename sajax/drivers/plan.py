@@ -12,7 +12,7 @@ import optax
 
 from sajax import arguments, precision
 from sajax.base import Params
-from sajax.observers import Probes
+from sajax.observers import UNTRACEABLE, Probes
 
 T = TypeVar("T")
 
@@ -99,6 +99,11 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
         zeros, state = optax.tree.zeros_like(params), optimizer.init(params)
         try:
             update(zeros, state, params, key=jax.random.key(0), observe=counter)
+        except UNTRACEABLE as error:
+            raise TypeError(
+                "JAX cannot trace the optimizer. Write any schedule, projection or prox of your "
+                "own with `jax.numpy`, and with `jnp.where` in place of `if`."
+            ) from error
         except TypeError as error:
             if "required keyword-only" not in str(error):
                 raise

@@ -5,9 +5,10 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 
 from sajax import trees
-from sajax.base import Params
+from sajax.base import Oracle, Params
 from sajax.drivers.engine import hints
 from sajax.drivers.engine.graph import Graph, equations, widest
 from sajax.drivers.engine.primitives import THREADED
@@ -48,6 +49,7 @@ def survey(job: Traceable[Job], params: Params, key: jax.Array) -> Survey:
     # The start is concrete here, so that a method can check it against its bounds.
     jax.eval_shape(lambda: job.get().optimizer.init(params))
     needs = _survey.eval_shape(job, params, key)
+    job.settle()
     return dataclasses.replace(needs, is_sharded=needs.is_sharded or _spans_devices((job, params)))
 
 
@@ -67,6 +69,7 @@ def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey
         return carry, job.recorded(carry)
 
     graph = Graph.trace(step_and_record, traceable, params, key)
+    _refuse_frozen_noise(job.oracle, params, key)
     carry = Carry.start(job.optimizer, params)
     return Survey(
         plan=plan,
@@ -79,6 +82,27 @@ def _survey(traceable: Traceable[Job], params: Params, key: jax.Array) -> Survey
         has_effects=any(operation.equation.effects for operation in graph.operations),
         is_traced=trees.is_traced(graph.constants),
     )
+
+
+def _refuse_frozen_noise(oracle: Oracle, params: Params, key: jax.Array) -> None:
+    """A draw from NumPy or `random` is made once, while tracing, and then biases every step."""
+    first, second = (
+        Graph.trace(lambda *args: oracle(*args), params, key).constants.values() for _ in range(2)
+    )
+    if not all(map(_is_same, first, second)):
+        raise TypeError(
+            "The oracle changes each time it is traced, as it does if it draws from NumPy or "
+            "`random`, and compiling would freeze one draw. Use `jax.random` with its key, or keep "
+            "it as it is and use `sajax.Session` or `sajax.minimize_external`."
+        )
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if first is second or trees.is_traced((first, second)):
+        return True
+    if jax.dtypes.issubdtype(jax.typeof(first).dtype, jax.dtypes.extended):
+        return True
+    return np.asarray(first).tobytes() == np.asarray(second).tobytes()
 
 
 def _library_calls(graph: Graph) -> list[Any]:

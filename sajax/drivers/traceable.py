@@ -1,10 +1,14 @@
 """Passing optimizers and oracles to `jit`, although they mix arrays with functions."""
 
 import dataclasses
+import functools
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
+
+from sajax.drivers.captures import Captures
 
 T = TypeVar("T")
 
@@ -16,17 +20,44 @@ class Traceable(Generic[T]):
 
     arrays: list[Any]
     rest: tuple[Any, tuple["_Static | None", ...]] = dataclasses.field(metadata={"static": True})
+    versions: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, tree: T) -> "Traceable[T]":
         leaves, structure = jax.tree.flatten(tree)
         others = tuple(None if _is_array(leaf) else _Static(leaf) for leaf in leaves)
-        return cls(list(filter(_is_array, leaves)), (structure, others))
+        versions = tuple(_captures(_Static(f)).before_use(f) for f in _functions(tree))
+        return cls(list(filter(_is_array, leaves)), (structure, others), versions)
+
+    def settle(self) -> None:
+        """Call this after use, or a function that counts its own calls is compiled every time."""
+        for function in _functions(self.get()):
+            _captures(_Static(function)).after_use(function)
 
     def get(self) -> T:
         structure, others = self.rest
         arrays = iter(self.arrays)
         return structure.unflatten(next(arrays) if x is None else x.value for x in others)
+
+
+def _functions(tree: Any) -> list[Any]:
+    """The functions that a pytree may call: its leaves, those of partials, and its nodes' own."""
+    found = []
+
+    def note(node: Any) -> bool:
+        if isinstance(node, Partial):
+            found.append(node.func)
+        elif callable(node):
+            found.append(node if jax.tree_util.all_leaves([node]) else type(node))
+        return False
+
+    jax.tree.leaves(tree, is_leaf=note)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _captures(function: "_Static") -> Captures:
+    return Captures()
 
 
 def _is_array(leaf: Any) -> bool:

@@ -35,6 +35,7 @@ class Differences(NamedTuple):
         directions: Δ and Δ', with the axes (2, pairs, coordinates).
         rises: The slopes along them, over one width, with the axes (2, pairs).
         bends: For each pair, `Δᵀ H Δ'` in units of the widths.
+        blur: The size below which those are lost in the floats of the values.
     """
 
     centre: jax.Array
@@ -42,6 +43,7 @@ class Differences(NamedTuple):
     directions: jax.Array
     rises: jax.Array
     bends: jax.Array
+    blur: jax.Array
 
 
 def observe_corners(
@@ -70,12 +72,14 @@ def observe_corners(
 
     widths = vectors.ravel(like, like)
     values = observer.values(Probes((pairs, 4), point, stream, noise_key))
+    blur = frame.blur(values, 2 * pairs)
     values = (values - values[:, :1]).astype(widths.dtype)
     weights = np.vstack([_CORNERS.T, _CORNERS.prod(axis=1)]) / 4
     contrasts = _matmul(jnp.asarray(weights, values.dtype), values.T)
     centre = frame.mask.take(frame.point(list(map(jnp.zeros_like, like)), extents))
     directions = jax.vmap(flat_pair, out_axes=1)(jnp.arange(pairs, dtype=jnp.int32))
-    return Differences(vectors.ravel(centre, like), widths, directions, contrasts[:2], contrasts[2])
+    centre = vectors.ravel(centre, like)
+    return Differences(centre, widths, directions, contrasts[:2], contrasts[2], blur)
 
 
 class QuadraticModel(NamedTuple):

@@ -14,18 +14,26 @@ from sajax.bounds import Bounds, Box, as_box
 from sajax.estimators.directions import Directions, Leaves
 from sajax.estimators.frame import Frame
 from sajax.estimators.stencils import Staged, Stencil
-from sajax.health import Status, as_status, code_if
+from sajax.health import Status, as_status, code_if, finiteness
 from sajax.masks import Mask, as_mask
 from sajax.observers import Observer, OracleObserver, Probes, step_key
 from sajax.schedules import as_schedule
 
 
 class Estimate(NamedTuple):
-    """A gradient, the size of the differences behind it, and whether its width was too small."""
+    """A gradient, and what tells whether to trust it.
+
+    Attributes:
+        gradient: In the working dtypes.
+        size: That of the differences behind it.
+        unresolved: Whether its width was too small for the floats of the parameters.
+        blur: The size below which differences are lost in the floats of the values.
+    """
 
     gradient: Params
     size: jax.Array
     unresolved: jax.Array
+    blur: jax.Array
 
 
 @pytree
@@ -78,9 +86,11 @@ class FiniteDifference:
         noise_key, direction_key, node_key = jax.random.split(key, 3)
         lines = _Lines(self, frame, stencil, direction_key, node_key)
         observe = lines.observe_star if stencil.shares_centre else lines.observe_each
-        rises = lines.rises(observe(observer, noise_key))
+        values = observe(observer, noise_key)
+        rises, blur = lines.rises(values), frame.blur(values, lines.number)
         gradient = frame.per_width(self.directions.combine(direction_key, rises, free))
-        return Estimate(self.mask.pad(gradient, params), trees.magnitude(rises), frame.unresolved)
+        gradient = self.mask.pad(gradient, params)
+        return Estimate(gradient, trees.magnitude(rises), frame.unresolved, blur)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,10 +224,10 @@ def grad(
         observer = OracleObserver(with_arguments if args or kwargs else function)
         estimate = estimator.estimate(observer, params, step_key(key, count), count)
         result = trees.cast_like(estimate.gradient, params)
-        code = jnp.maximum(
-            code_if(estimate.unresolved, Status.UNRESOLVED),
-            code_if(~jnp.isfinite(estimate.size), Status.NONFINITE),
-        )
-        return (result, as_status(code)) if return_status else result
+        if not return_status:
+            return result
+        unresolved = estimate.unresolved | (estimate.size < estimate.blur)
+        code = jnp.maximum(code_if(unresolved, Status.UNRESOLVED), finiteness(result))
+        return result, as_status(code)
 
     return gradient

@@ -15,6 +15,8 @@ from sajax.masks import Mask
 
 # The least offset, in units of epsilon × |x|: two to four spacings of the floats.
 _RESOLUTION = 2.0
+# A rise of fewer than so many times epsilon × |f| has hardly one digit.
+_LEAST_RISE = 16.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +41,12 @@ class Frame:
     def around(
         cls, params: Params, width: Any, box: Box | None, mask: Mask, span: tuple[float, float]
     ) -> "Frame":
-        widths = mask.take(trees.spread(width, params, "width"))
+        widths = mask.take(trees.spread(width, params, "width"), params)
         asked = [
             jnp.asarray(trees.broadcast_like(w, leaf, "width"), precision.working_dtype(leaf))
             for leaf, w in zip(mask.take(params), widths, strict=True)
         ]
-        sides = None if box is None else map(mask.take, box.limits(params))
+        sides = None if box is None else [mask.take(side, params) for side in box.limits(params)]
         return cls(params, mask, asked, sides and list(zip(*sides, strict=True)), span)
 
     @property
@@ -73,6 +75,19 @@ class Frame:
             for leaf, w in zip(self.free, self.asked, strict=True)
         ]
         return functools.reduce(jnp.logical_or, too_small)
+
+    def blur(self, values: jax.Array, lines: int) -> jax.Array:
+        """The size below which the rises along so many lines drown in the rounding of `values`.
+
+        Values also agree at a symmetric minimum, and no more can be told from them there. So the
+        rounding counts only where it would hide a move of one width on a bowl of unit curvature.
+        """
+        rounding = precision.epsilon(values) * jnp.abs(values[0, 0])
+        widest = functools.reduce(
+            jnp.maximum, (jnp.max(w, initial=0).astype(values.dtype) for w in self.asked)
+        )
+        blur = jnp.where(rounding > widest**2, _LEAST_RISE * lines * rounding, 0)
+        return trees.magnitude(blur)
 
     def point(self, offsets: Leaves, extents: Leaves | list[float]) -> Params:
         """The point at `offsets` widths from the centre of a stencil that spans ± `extents`.

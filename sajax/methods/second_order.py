@@ -77,9 +77,8 @@ class _SecondOrder:
         if options.box is not None:
             updates = options.box.confine(updates, params)
         count, health = optax.safe_increment(count), state.health.after(size)
-        return updates, SecondOrderState(
-            count, health, frame.unresolved, state.origin, model, inner
-        )
+        unresolved = frame.unresolved | (health.peak < seen.blur)
+        return updates, SecondOrderState(count, health, unresolved, state.origin, model, inner)
 
     def _newton_step(self, state: SecondOrderState, seen: Differences, frame: Frame) -> jax.Array:
         """The step, from the model as it was before: noise shared with it would bias the step."""

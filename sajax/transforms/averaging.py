@@ -57,15 +57,24 @@ class AverageState(NamedTuple):
         return health.finiteness(self.mean.value, batch_axes=jnp.ndim(self.count))
 
 
+class WholeAverageState(AverageState):
+    """An average from the very start, which never forgets a blow-up."""
+
+    def early_share(self) -> jax.Array:
+        return 1 / jnp.maximum(self.count, 1).astype(float)
+
+
 @pytree
 class _Average:
     weights: Schedule | None
     degree: Scalar
     start: int = static()
+    is_whole: bool = static()
 
     def init(self, params: Params) -> AverageState:
         total = None if self.weights is None else RunningSum.start(jnp.zeros((), float))
-        return AverageState(jnp.zeros((), jnp.int32), RunningSum.start(params), total)
+        kind = WholeAverageState if self.is_whole else AverageState
+        return kind(jnp.zeros((), jnp.int32), RunningSum.start(params), total)
 
     def update(
         self, updates: Params, state: AverageState, params: Params = None, **extra_args: Any
@@ -73,7 +82,7 @@ class _Average:
         arguments.require_params(params, "average")
         fraction, total = self._share(state)
         mean = state.mean.toward(params, fraction)
-        return updates, AverageState(optax.safe_increment(state.count), mean, total)
+        return updates, type(state)(optax.safe_increment(state.count), mean, total)
 
     def _share(self, state: AverageState) -> tuple[jax.Array, RunningSum | None]:
         """The newest point's share of the weight so far, which is all of it until the start."""
@@ -82,6 +91,11 @@ class _Average:
             degree = jnp.asarray(self.degree, float)
             return (degree + 1) / (earlier + degree + 1), None
         weight = jnp.asarray(self.weights(state.count), state.total_weight.value.dtype)
+        if weight.ndim:
+            raise ValueError(
+                f"An average takes one weight a step, got shape {weight.shape}. With a step size "
+                'for each coordinate, give `polyak_ruppert` `weighting="uniform"`.'
+            )
         weight = jnp.where(state.count < self.start, 0, weight)
         total = state.total_weight.add(weight)
         started = total.value > 0
@@ -110,7 +124,9 @@ def average(
     if weights is not None and not trees.is_traced(degree) and degree != 0:
         raise ValueError("Give `weights` or `degree`, not both.")
     schedule = None if weights is None else as_schedule("weights", weights)
-    return as_transform(_Average(schedule, degree, arguments.integer("start", start, least=0)))
+    start = arguments.integer("start", start, least=0)
+    is_whole = start == 0 and not trees.is_traced(degree) and bool(degree == 0)
+    return as_transform(_Average(schedule, degree, start, is_whole))
 
 
 def polynomial_average(degree: Scalar = 3) -> Transform:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from sajax import arguments, precision, trees
-from sajax.base import Params, Transform, as_transform, pytree
+from sajax.base import Constraint, Params, Transform, as_transform, pytree
 from sajax.bounds import Box, as_box
 
 
@@ -51,7 +51,7 @@ def call_leniently(function: Callable[..., Params], point: Params, *args: Any) -
 
 
 @pytree
-class _ProjectBox:
+class _ProjectBox(Constraint):
     box: Box
 
     def init(self, params: Params) -> optax.EmptyState:
@@ -84,7 +84,7 @@ def project_box(lower: Any, upper: Any) -> Transform:
 
 
 @pytree
-class _Project:
+class _Project(Constraint):
     projection: Callable[[Params], Params]
 
     def init(self, params: Params) -> optax.EmptyState:

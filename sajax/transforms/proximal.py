@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from sajax import arguments, precision, trees
-from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
+from sajax.base import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.schedules import as_schedule
 from sajax.transforms.constraints import call_leniently, landing, refuse_look_ahead
 
@@ -28,7 +28,7 @@ class ProximalState(NamedTuple):
 
 
 @pytree
-class _Proximal:
+class _Proximal(Constraint):
     prox: Prox
     step_size: Schedule
 

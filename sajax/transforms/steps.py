@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from sajax import precision, trees
-from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
+from sajax.base import Params, Scalar, Schedule, Step, Transform, as_transform, pytree
 from sajax.health import Health
 from sajax.schedules import as_schedule
 
@@ -20,7 +20,7 @@ class DescendState(NamedTuple):
 
 
 @pytree
-class _Descend:
+class _Descend(Step):
     step_size: Schedule
 
     def init(self, params: Params) -> DescendState:
@@ -30,12 +30,14 @@ class _Descend:
         self, updates: Params, state: DescendState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, DescendState]:
         _require_gradients(updates)
+        _require_same_shapes(updates, state.residual)
         step_size = self.step_size(state.count)
-        steps = jax.tree.map(
-            lambda g, r: -jnp.asarray(step_size, r.dtype) * jnp.asarray(g, r.dtype),
-            updates,
-            state.residual,
-        )
+
+        def step(gradient: Any, like: jax.Array) -> jax.Array:
+            size = trees.broadcast_like(jnp.asarray(step_size, like.dtype), like, "step_size")
+            return -size * jnp.asarray(gradient, like.dtype)
+
+        steps = jax.tree.map(step, updates, state.residual)
         count = optax.safe_increment(state.count)
         if params is None:
             return trees.cast_like(steps, updates), state._replace(count=count)
@@ -74,6 +76,16 @@ def watch() -> Transform:
     >>> watched_adam = optax.chain(sajax.watch(), optax.adam(1e-3))
     """
     return as_transform(_Watch())
+
+
+def _require_same_shapes(updates: Params, params: Params) -> None:
+    """Or a scalar that was passed for a gradient would be broadcast without a word."""
+    given, wanted = (jax.tree.map(jnp.shape, tree) for tree in (updates, params))
+    if given != wanted:
+        raise ValueError(
+            f"`update` takes a gradient or an operator like the parameters, of shape {wanted}, got "
+            f"{given}. For an objective, pass `jax.grad` of it."
+        )
 
 
 def _require_gradients(updates: Params) -> None:

@@ -97,6 +97,7 @@ class Fleet:
 
     def outcome(self) -> Outcome:
         """Where the replications stand. With several hosts, each gets them all."""
+        self._job.settle()
         carries = [share.carry for share in self._shares]
         return _join(carries, self._replications, self._layout)
 
