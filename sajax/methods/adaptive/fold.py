@@ -25,6 +25,7 @@ class Fold(NamedTuple):
     slope: jax.Array
     bend: jax.Array
     period: jax.Array
+    clearance: jax.Array
 
     @classmethod
     def at(cls, x: jax.Array, lower: jax.Array, upper: jax.Array) -> "Fold":
@@ -35,7 +36,7 @@ class Fold(NamedTuple):
         slope = jnp.where(free, 1, 2 * jnp.sqrt(near / (1 + balance)))
         bend = jnp.where(far > 0, side * (1 - balance) / (1 + balance), 0)
         # Any period serves a coordinate that its bounds pin.
-        return cls(slope, bend, jnp.where(far > 0, jnp.sqrt(near + far), jnp.inf))
+        return cls(slope, bend, jnp.where(far > 0, jnp.sqrt(near + far), jnp.inf), jnp.sqrt(near))
 
     def shift(self, z: jax.Array) -> jax.Array:
         """How far x moves for an offset of `z`."""

@@ -59,7 +59,7 @@ class Model(NamedTuple):
             step=full(0, size),
         )
         return cls(
-            order.Memory(full(0), full(0, terms, size), full(0, terms), full(0)),
+            order.Memory(full(0), full(0, terms, size), full(0, terms), full(0), full(0)),
             width.Profile(full(0), full(0), full(0)),
             pace,
             (Dense if design.dense else Diagonal).start(design, widths),
@@ -208,7 +208,13 @@ def carry_out(decision: Decision, limits: tuple[jax.Array, jax.Array], signs: ja
 
     means = memory.means * factor**MEAN_POWER
     return Model(
-        order.Memory(memory.level, means, calmer(memory.scatters), calmer(memory.scatter)),
+        order.Memory(
+            memory.level,
+            means,
+            calmer(memory.scatters),
+            calmer(memory.scatter),
+            calmer(memory.grain),
+        ),
         model.profile.widened(factor),
         pace._replace(path=pace.path * shrinkage, gradient=gradient, step=last),
         metric,

@@ -48,6 +48,7 @@ class Lines(NamedTuple):
     roughness: jax.Array
     steepness: jax.Array
     misfit: jax.Array
+    misfits: jax.Array
     spread: jax.Array
     rounding: jax.Array
     edges: jax.Array
@@ -113,6 +114,7 @@ def read_lines(
         ),
         edges=edges,
         misfit=usual,
+        misfits=misfits * weights,
         spread=sizes.median(jnp.abs(heights).max(axis=1), usable),
         rounding=rounding,
     )

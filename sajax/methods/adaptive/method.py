@@ -30,6 +30,8 @@ MOST_WIDTH = 1e6
 LEAST_WIDTH = 4.0
 # After this many useless batches on end, the status says that the objective fails.
 PATIENCE = 3
+FOLD_REACH = 0.55
+FOLD_SHARE = 0.015
 
 
 class AdaptiveState(NamedTuple):
@@ -142,7 +144,10 @@ class _Adaptive:
             * LEAST_WIDTH
             * (jnp.abs(x) + self._resolution(params) * state.scales)
         )
-        most = jnp.minimum(after.offset_for(MOST_WIDTH * usual), after.period)
+        most = jnp.maximum(
+            after.clearance * FOLD_REACH / design.stencil.reach, jnp.sqrt(FOLD_SHARE * state.scales)
+        )
+        most = jnp.where(after.pinned, 1, jnp.minimum(after.offset_for(MOST_WIDTH * usual), most))
         width_limits = root * jnp.minimum(after.offset_for(least), most), root * most
         error = jnp.where(
             useful, interval.next_error(state.error, decision.model, slope, gain), state.error

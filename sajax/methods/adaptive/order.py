@@ -16,6 +16,8 @@ from sajax.methods.adaptive.design import Basis, Design
 from sajax.methods.adaptive.lines import Lines
 
 # A correction counts from this many standard deviations of its square above pure noise.
+GRAIN = 1.5
+SLOPE_BIAS = 0.7
 EVIDENCE = 0.8
 
 
@@ -33,6 +35,7 @@ class Memory(NamedTuple):
     means: jax.Array
     scatters: jax.Array
     scatter: jax.Array
+    grain: jax.Array
 
 
 class Slope(NamedTuple):
@@ -50,6 +53,7 @@ class Slope(NamedTuple):
     gradient: jax.Array
     error: jax.Array
     noise: jax.Array
+    pure_error: jax.Array
     shares: jax.Array
     bias: jax.Array
     bias_error: jax.Array
@@ -88,12 +92,20 @@ def estimate_slope(
     scatter = sizes.rms(sizes.dot(shares, residuals)) / jnp.linalg.norm(shares * norms)
     scatter = noise.learn_scatter(design, memory.scatter, scatter, lines, level, gain)
     pure = noise.pure_noise(level, scatter, lines)
+    grain = sizes.rms(lines.misfits)
+    grain = noise.learn_scatter(design, memory.grain, grain, lines, level, gain)
+    error = jnp.maximum(pure, scatter) * jnp.linalg.norm(shares * errors)
+    top_error = noises[-1] * errors[-1]
     slope = Slope(
         gradient=sizes.dot(shares, terms),
-        error=jnp.maximum(pure, scatter) * jnp.linalg.norm(shares * errors),
-        noise=pure,
+        error=error,
+        noise=jnp.maximum(jnp.minimum(pure, GRAIN * grain), lines.rounding)
+        if design.stencil.terms > 1
+        else pure,
+        pure_error=pure * jnp.linalg.norm(shares * errors),
         shares=shares,
-        bias=sizes.beyond(systematic[-1], jnp.minimum(pure, noises[-1]) * errors[-1] * calm),
-        bias_error=pure * errors[-1] * calm,
+        bias=sizes.beyond(systematic[-1], top_error * calm),
+        bias_error=jnp.maximum(top_error, SLOPE_BIAS * pure * jnp.linalg.norm(shares * errors))
+        * calm,
     )
-    return slope, Memory(level, means, scatters, scatter)
+    return slope, Memory(level, means, scatters, scatter, grain)

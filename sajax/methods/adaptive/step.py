@@ -82,7 +82,7 @@ def overshoot(design: Design, pace: Pace, gradient: jax.Array, error: jax.Array)
     if design.blocks > 1:  # The two gradients lie in different subspaces.
         return jnp.ones_like(error)
     down, up = -sizes.dot(pace.gradient, pace.step), sizes.dot(gradient, pace.step)
-    uphill = (down > 0) & (up > down + 2 * error * jnp.linalg.norm(pace.step))
+    uphill = (down > 0) & (up > down + 2 * error * jnp.linalg.norm(pace.step) / pace.gain**2)
     return jnp.where(uphill, sizes.ratio(down, down + up), 1)
 
 

@@ -37,6 +37,7 @@ EVEN_OF_GRADIENT = 0.06
 MOST_RISE = 1000.0
 MOST_RISE_UNCHECKED = 30.0
 # The share of the outermost probes that may fail.
+SHARED_RISE = 10.0
 MOST_FAILING = 0.12
 # The powers of the width by which the odd term, the even term and the failures are taken to grow.
 # Those of smooth functions are higher and those of kinks are 1.
@@ -105,7 +106,7 @@ def wanted_change(
     terms, curvature = design.stencil.terms, jnp.abs(profile.curvature)
     most_rise = MOST_RISE if terms > 1 else MOST_RISE_UNCHECKED
     change = jnp.minimum(
-        room(curvature, most_rise * slope.noise + decrease, 2),
+        room(curvature, most_rise * slope.noise + SHARED_RISE * slope.pure_error + decrease, 2),
         room(profile.edge, jnp.full_like(error, MOST_FAILING), EDGE_POWER),
     )
     if terms > 1:
