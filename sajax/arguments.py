@@ -75,7 +75,7 @@ def _seeded_key(seed: int) -> jax.Array:
         raise ValueError(f"A seed must fit in 64 bits, got {seed}. Take it modulo 2**64.")
     # Without 64-bit types, `jax.random.key` drops the high word, and 2**32 would be seed 0.
     words = np.array(divmod(seed % 2**64, 2**32), np.uint32)
-    return jax.random.wrap_key_data(words, impl=GENERATOR)
+    return jax.random.wrap_key_data(jax.device_put(words), impl=GENERATOR)
 
 
 def as_floats(params: Any) -> Params:

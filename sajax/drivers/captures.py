@@ -7,6 +7,7 @@ which is part of the cache key, and which changes with what it can reach.
 
 import collections
 import dataclasses
+import dis
 import functools
 import itertools
 import sys
@@ -113,18 +114,22 @@ def _read_by(function: types.FunctionType) -> Iterator[tuple[Any, Any]]:
     if not _is_users(function.__globals__.get("__name__")):
         return
     yield "defaults", (function.__defaults__, function.__kwdefaults__)
-    names = sorted(set(_names(function.__code__)))
-    for name in filter(function.__globals__.__contains__, names):
+    global_names, attributes = _names(function.__code__)
+    for name in filter(function.__globals__.__contains__, sorted(global_names)):
         yield name, (value := function.__globals__[name])
         if isinstance(value, types.ModuleType) and _is_users(value.__name__):
-            yield from (((name, n), vars(value)[n]) for n in names if n in vars(value))
+            yield from (((name, n), x) for n, x in vars(value).items() if n in attributes)
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+@functools.lru_cache(maxsize=_MOST_NODES)
+def _names(code: types.CodeType) -> tuple[set[str], set[str]]:
+    """The globals that some code loads, and all its names, which include attributes."""
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    global_names, names = {each.argval for each in loads}, set(code.co_names)
+    for inner in (_names(c) for c in code.co_consts if isinstance(c, types.CodeType)):
+        global_names |= inner[0]
+        names |= inner[1]
+    return global_names, names
 
 
 def _public(attributes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -75,6 +75,7 @@ class Exchange:
         self._size, self._x64 = trees.size(params), jnp.result_type(float) == np.float64
         self.check_size(0)
         self._settings, self.first = jax.device_get(_start(*arguments)[1:])
+        arguments[0].settle()
         self._programs: dict[int, Callable[[np.ndarray], jax.Array]] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -78,8 +78,8 @@ def observe_corners(
     contrasts = _matmul(jnp.asarray(weights, values.dtype), values.T)
     centre = frame.mask.take(frame.point(list(map(jnp.zeros_like, like)), extents))
     directions = jax.vmap(flat_pair, out_axes=1)(jnp.arange(pairs, dtype=jnp.int32))
-    centre = vectors.ravel(centre, like)
-    return Differences(centre, widths, directions, contrasts[:2], contrasts[2], blur)
+    flat_centre = vectors.ravel(centre, like)
+    return Differences(flat_centre, widths, directions, contrasts[:2], contrasts[2], blur)
 
 
 class QuadraticModel(NamedTuple):

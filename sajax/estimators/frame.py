@@ -46,8 +46,11 @@ class Frame:
             jnp.asarray(trees.broadcast_like(w, leaf, "width"), precision.working_dtype(leaf))
             for leaf, w in zip(mask.take(params), widths, strict=True)
         ]
-        sides = None if box is None else [mask.take(side, params) for side in box.limits(params)]
-        return cls(params, mask, asked, sides and list(zip(*sides, strict=True)), span)
+        limits = None
+        if box is not None:
+            lower, upper = (mask.take(side, params) for side in box.limits(params))
+            limits = list(zip(lower, upper, strict=True))
+        return cls(params, mask, asked, limits, span)
 
     @property
     def free(self) -> Leaves:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, trees
+from sajax import arguments, precision, trees
 from sajax.base import Params, Transform, as_transform, pytree
 from sajax.bounds import Bounds
 from sajax.estimators.finite_difference import FiniteDifference
@@ -34,7 +34,8 @@ class _ZerothOrder:
     def init(self, params: Params) -> ZerothOrderState:
         if self.estimator.box is not None:
             self.estimator.box.check_start(params)
-        inner = self.optimizer.init(params)
+        # In float16 a slope easily underflows or overflows, and in bfloat16 a moment stalls.
+        inner = self.optimizer.init(jax.tree.map(precision.widen, params))
         return ZerothOrderState(jnp.zeros((), jnp.int32), Health.start(), jnp.array(False), inner)
 
     def update(
@@ -55,14 +56,15 @@ class _ZerothOrder:
         gradient = jax.tree.map(lambda g: jnp.where(usable, g, 0), estimate.gradient)
         updates, inner = self._step(gradient, state.inner, params, extra_args)
         count, health = optax.safe_increment(state.count), state.health.after(estimate.size)
-        return updates, ZerothOrderState(count, health, estimate.unresolved, inner)
+        unresolved = estimate.unresolved | (health.peak < estimate.blur)
+        return updates, ZerothOrderState(count, health, unresolved, inner)
 
     def _step(
         self, gradient: Params, state: optax.OptState, params: Params, extra_args: dict[str, Any]
     ) -> tuple[Params, optax.OptState]:
         optimizer = optax.with_extra_args_support(self.optimizer)
-        gradient = trees.cast_like(gradient, params)
         updates, state = optimizer.update(gradient, state, params, **extra_args)
+        updates = trees.cast_like(updates, params)
         if self.estimator.box is not None:
             updates = self.estimator.box.confine(updates, params)
         # Weight decay would move a frozen leaf, although its gradient is 0.
