@@ -1,97 +1,113 @@
 """What is kept of the iterates, in O(d) memory, to check the assumptions behind an interval."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sajax.intervals.epochs import epoch_start
+from sajax.intervals.epochs import appended, epoch_start, starts_a_block
+from sajax.intervals.slowest import Blocks, generic_direction, unit
 
 # Long epochs are thinned, so that their plain sums stay accurate in float32.
 _LOG2_FEWEST_SAMPLES = 16
-# Steps far shorter than usual are mostly rounding, and say little of their direction.
-_LEAST_SQUARED_STEP = 1e-2
-# How much the last epoch's slow direction counts beside the newest evidence.
-_INERTIA = 0.5
+# Short steps say little of their direction: they are rounding, or lack their largest part by chance.
+_LEAST_SQUARED_STEP = 0.5
 
 
-class Epoch(NamedTuple):
-    """Sums over one epoch. Vectors have the d coordinates, then the two `History.directions`.
+class Tally(NamedTuple):
+    """The numbers that are summed over an epoch's steps.
 
     Attributes:
-        samples: How many steps the sums cover.
-        weight: The sum of their weights.
-        anchor: The first point.
-        first: The weighted sum of the distances from the anchor.
-        second: That of their squares.
-        third: That of their cubes.
-        cross: That of their products with the distance along the slow direction.
-        travel: The sum of the steps' lengths.
-        diffusion: The sum of the steps' squares, after momentum is allowed for.
-        jolt: The sum of the steps' cubes.
-        touches: How many steps a constraint cut short.
-        reach: How much of the steps lay along `History.unreached`.
+        samples: 1.
+        weight: The step's weight.
+        touches: Whether a constraint cut it short.
+        reach: Its squared cosine with `History.unreached`.
+        discord: Its squared sine with the diagonal, along which all coordinates move as one.
     """
 
     samples: jax.Array
     weight: jax.Array
-    anchor: jax.Array
+    touches: jax.Array
+    reach: jax.Array
+    discord: jax.Array
+
+
+class Moments(NamedTuple):
+    """The vectors that are summed over an epoch's steps, with their weights.
+
+    Attributes:
+        first: The distance from the epoch's first point.
+        second: Its square.
+        third: Its cube.
+        travel: The step's length.
+        diffusion: Its square, after momentum is allowed for.
+        jolt: Its cube.
+    """
+
     first: jax.Array
     second: jax.Array
     third: jax.Array
-    cross: jax.Array
     travel: jax.Array
     diffusion: jax.Array
     jolt: jax.Array
-    touches: jax.Array
-    reach: jax.Array
+
+
+class Epoch(NamedTuple):
+    """An epoch's first point, and its sums of `Tally` and of `Moments`, each stacked."""
+
+    anchor: jax.Array
+    tally: jax.Array
+    moments: jax.Array
 
     @classmethod
     def start(cls, point: jax.Array) -> "Epoch":
-        anchor = jnp.pad(point, (0, 2))
-        samples, weight, touches, reach = (jnp.zeros((), point.dtype) for _ in range(4))
-        vectors = [jnp.zeros_like(anchor) for _ in range(7)]
-        return cls._make([samples, weight, anchor, *vectors, touches, reach])
-
-    @property
-    def mean(self) -> jax.Array:
-        return self.anchor + self.first / jnp.where(self.weight > 0, self.weight, 1)
+        tally = jnp.zeros(len(Tally._fields), point.dtype)
+        moments = jnp.zeros((len(Moments._fields), point.size), point.dtype)
+        return cls(jnp.copy(point), tally, moments)
 
 
 class History(NamedTuple):
-    """The last three epochs, oldest first, and what it takes to go on.
+    """The last three epochs, the last blocks, and what it takes to go on.
 
     Attributes:
-        epochs: Their sums.
+        closed: The two older epochs, stacked.
+        epoch: The newest.
+        blocks: They find the slowest direction.
         point: The last iterate.
         aim: Where the last update led, before anything later in the chain changed it.
         lowest: The least value of each coordinate so far.
         highest: The greatest.
-        velocity: A moving average of the steps, as long as `Epoch`'s vectors.
+        velocity: A moving average of the steps.
         pace: The mean length of each coordinate's steps in the last whole epoch.
-        directions: A guess at the slowest direction, and one across it, in units of `pace`. They
-            are fixed before the epoch that they are measured in, so choosing them biases nothing.
-        unreached: A unit vector that turns away from every step. If the steps keep to a subspace,
-            it ends up normal to that.
+        unreached: A unit vector, in units of `pace`, that turns away from every step. If the steps
+            keep to a subspace, it ends up normal to that.
     """
 
-    epochs: tuple[Epoch, Epoch, Epoch]
+    closed: Epoch
+    epoch: Epoch
+    blocks: Blocks
     point: jax.Array
     aim: jax.Array
     lowest: jax.Array
     highest: jax.Array
     velocity: jax.Array
     pace: jax.Array
-    directions: jax.Array
     unreached: jax.Array
 
     @classmethod
     def start(cls, point: jax.Array) -> "History":
-        epochs = Epoch.start(point), Epoch.start(point), Epoch.start(point)
+        epoch, blocks = Epoch.start(point), Blocks.start(point)
+        closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch)
         last, aim, lowest, highest = (jnp.copy(point) for _ in range(4))
-        velocity, pace = jnp.zeros_like(epochs[0].anchor), jnp.ones_like(point)
-        directions, unreached = jnp.zeros((2, point.size), point.dtype), _generic(point)
-        return cls(epochs, last, aim, lowest, highest, velocity, pace, directions, unreached)
+        velocity, pace = jnp.zeros_like(point), jnp.ones_like(point)
+        unreached = generic_direction(point)
+        return cls(closed, epoch, blocks, last, aim, lowest, highest, velocity, pace, unreached)
+
+    @property
+    def epochs(self) -> Epoch:
+        """All three, stacked, oldest first."""
+        return appended(self.closed, self.epoch)
 
     def after(
         self,
@@ -114,30 +130,25 @@ class History(NamedTuple):
             memory: For about how many steps the optimizer's momentum lasts.
         """
         start = epoch_start(count)
-        now = jax.lax.cond(count == start, History._turned, lambda history: history, self)
-        step = now._extended(point - now.point)
-        velocity = now.velocity + (step - now.velocity) / memory
-        gap = now._extended(point - now.epochs[-1].anchor[:-2])
-        unreached, reach = now._turned_away(step[:-2])
-        terms = Epoch(
-            samples=jnp.ones_like(weight),
-            weight=weight,
-            anchor=jnp.zeros_like(gap),
-            first=weight * gap,
-            second=weight * gap**2,
-            third=weight * gap**3,
-            cross=weight * gap * gap[-2],
-            travel=jnp.sqrt(weight) * jnp.abs(step),
-            diffusion=(2 * memory - 1) * weight * velocity**2,
-            jolt=weight * step**3,
-            touches=now._touches(point, epsilon).astype(weight.dtype),
-            reach=reach,
+        now = jax.lax.cond(
+            starts_a_block(count), History._turned, lambda same, _: same, self, count == start
         )
+        step, gap = point - now.point, point - now.epoch.anchor
+        velocity = now.velocity + (step - now.velocity) / memory
+        kick = math.sqrt(2 * memory - 1) * velocity
+        unreached, reach, discord = _bearings(step / now.pace, now.unreached)
+        touches = now._touches(point, epsilon).astype(weight.dtype)
+        tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord)
+        travel = jnp.abs(step) / jnp.sqrt(weight)
+        moments = Moments(gap, gap**2, gap**3, travel, kick**2, step**3)
         stride = jnp.maximum(start >> _LOG2_FEWEST_SAMPLES, 1)
         sampled = (count & (stride - 1) == 0).astype(weight.dtype)
-        newest = jax.tree.map(lambda total, term: total + sampled * term, now.epochs[-1], terms)
         return now._replace(
-            epochs=(*now.epochs[:2], newest),
+            epoch=now.epoch._replace(
+                tally=now.epoch.tally + sampled * jnp.stack(tally),
+                moments=now.epoch.moments + sampled * weight * jnp.stack(moments),
+            ),
+            blocks=now.blocks.after(point, kick, sampled * stride.astype(weight.dtype), weight),
             point=point,
             aim=point + update,
             lowest=jnp.minimum(now.lowest, point),
@@ -145,11 +156,6 @@ class History(NamedTuple):
             velocity=velocity,
             unreached=unreached,
         )
-
-    def _extended(self, offset: jax.Array) -> jax.Array:
-        """An offset in the coordinates, and then along the two directions."""
-        along = jnp.sum(self.directions * (offset / self.pace)[None], axis=1)
-        return jnp.concatenate([offset, along])
 
     def _touches(self, point: jax.Array, epsilon: jax.Array) -> jax.Array:
         """Whether the last step was changed later in the chain, or ended on an old extreme.
@@ -160,36 +166,25 @@ class History(NamedTuple):
         on_record = (point == self.lowest) | (point == self.highest)
         return jnp.any((jnp.abs(point - self.aim) > rounding) | (on_record & (point != self.point)))
 
-    def _turned_away(self, step: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Half of Kaczmarz's projection, and the squared cosine that it acted on."""
-        step = step / self.pace
-        length = jnp.maximum(jnp.sum(step**2), _LEAST_SQUARED_STEP * step.size)
-        along = jnp.sum(step * self.unreached)
-        return _unit(self.unreached - 0.5 * along / length * step), along**2 / length
+    def _turned(self, ends_an_epoch: jax.Array) -> "History":
+        """Open the next block, and perhaps the next epoch."""
+        now = jax.lax.cond(ends_an_epoch, History._in_the_next_epoch, lambda same: same, self)
+        return now._replace(blocks=now.blocks.turned(now.pace, now.unreached))
 
-    def _turned(self) -> "History":
-        """Close the newest epoch, and open the next."""
-        _, earlier, closed = self.epochs
-        pace = closed.travel[:-2] / jnp.maximum(closed.samples, 1)
+    def _in_the_next_epoch(self) -> "History":
+        pace = Moments(*self.epoch.moments).travel / Tally(*self.epoch.tally).samples
         pace = jnp.where(pace > 0, pace, self.pace)
-        # A mean moves furthest, for the size of its steps, where the least holds it back.
-        moved, before = _unit((closed.mean - earlier.mean)[:-2] / pace), self.directions[0]
-        slow = _unit(moved + jnp.where(jnp.sum(moved * before) < 0, -_INERTIA, _INERTIA) * before)
-        across = _generic(slow) - jnp.sum(_generic(slow) * slow) * slow
         return self._replace(
-            epochs=(earlier, closed, Epoch.start(self.point)),
-            velocity=self.velocity.at[-2:].set(0),
+            closed=jax.tree.map(lambda rows: rows[1:], self.epochs),
+            epoch=Epoch.start(self.point),
             pace=pace,
-            directions=jnp.stack([slow, across]),
-            unreached=_unit(self.unreached * (pace / self.pace)),
+            unreached=unit(self.unreached * (pace / self.pace)),
         )
 
 
-def _unit(vector: jax.Array) -> jax.Array:
-    squared = jnp.sum(vector**2)
-    return vector * jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))
-
-
-def _generic(like: jax.Array) -> jax.Array:
-    """A fixed unit vector with no pattern that a problem could share."""
-    return _unit(jnp.sin(1.7 * jnp.arange(1, like.size + 1, dtype=like.dtype) ** 1.5))
+def _bearings(step: jax.Array, unreached: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`unreached` after half of Kaczmarz's projection, and the step's reach and discord."""
+    squared, along = jnp.sum(step**2), jnp.sum(step * unreached)
+    length = jnp.maximum(squared, _LEAST_SQUARED_STEP * step.size)
+    discord = (squared - jnp.sum(step) ** 2 / step.size) / length
+    return unit(unreached - 0.5 * along / length * step), along**2 / length, discord

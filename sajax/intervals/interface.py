@@ -12,6 +12,10 @@ import optax
 
 from sajax import arguments, health, precision, trees
 from sajax.base import Params, pytree, static
+from sajax.transforms.constraints import Activity
+
+# Each touch of a bound pushes like one step's noise, and n steps of noise add up to √n.
+_MOST_TOUCHES = 0.3
 
 
 class Reason(enum.IntEnum):
@@ -47,9 +51,10 @@ _EXPLANATIONS = {
         "the solution is unique, take more steps or larger ones"
     ),
     Reason.FLAT: (
-        "nothing pins some direction down: it is flat, held by a constraint, or free of noise"
+        "nothing pins some direction down: it is flat, held by a constraint, or free of noise. If "
+        "the oracle adds one draw to every coordinate, draw one for each, with the shape of x"
     ),
-    Reason.BOUND: "the solution is on a bound, or too near one",
+    Reason.BOUND: "the solution is on or too near a constraint, or its floats are too coarse",
     Reason.TOO_SHORT: "too few steps: run for longer",
     Reason.FAILED: "the run's status is not ok",
 }
@@ -58,6 +63,11 @@ _EXPLANATIONS = {
 def reason_if(condition: Any, reason: Reason) -> jax.Array:
     """`reason` if the condition holds anywhere, and else `Reason.NONE`."""
     return jnp.any(condition).astype(jnp.int32) * int(reason)
+
+
+def bound_if_touched(share: jax.Array, steps: jax.Array) -> jax.Array:
+    """`Reason.BOUND` if a constraint cut short too large a share of so many steps."""
+    return reason_if(share * jnp.sqrt(steps.astype(share.dtype)) > _MOST_TOUCHES, Reason.BOUND)
 
 
 class Margin(NamedTuple):
@@ -239,6 +249,7 @@ def checked_margin(state: optax.OptState, params: Params, level: float) -> Margi
     codes = [part.status_code() for part in trees.find(state, health.Reporter)]  # type: ignore[type-abstract]
     faults = [code != 0 for code in (*codes, health.finiteness((params, margin.centre)))]
     objections = [part.objection() for part in trees.find(state, Objector)]  # type: ignore[type-abstract]
+    objections += [bound_if_touched(part.share, part.count) for part in trees.find(state, Activity)]
     failure = reason_if(jnp.stack(faults), Reason.FAILED)
     reason = jnp.stack([margin.reason, failure, *objections]).max()
     undefined = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(margin.half_width)]

@@ -126,7 +126,7 @@ def _covariance(
         return as_vector(value).astype(point.dtype)
 
     centre, window = as_vector(margin.centre), Window.of(average.history, average.taken)
-    variance, _ = window.last_two(window.variance[:, :-2])
+    variance, _ = window.last_two(window.variance)
     width = precision.realised(jnp.abs(centre), _WIDTH * jnp.sqrt(variance))
     matrix = _sandwich(operator, centre, width, key, samples) / average.taken.astype(centre.dtype)
     singular = reason_if(~(jnp.isfinite(matrix).all() & (jnp.diag(matrix) > 0).all()), Reason.FLAT)

@@ -1,7 +1,7 @@
 """Chain members that keep the iterates feasible. They stand after the step."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,31 @@ def call_leniently(function: Callable[..., Params], point: Params, *args: Any) -
     return trees.cast_like(result, point)
 
 
+class Activity(NamedTuple):
+    """The count of steps, and the share of the recent ones that a constraint cut short.
+
+    The iterates alone do not show a curved boundary, and an interval has to know of it.
+    """
+
+    count: jax.Array  # type: ignore[assignment]
+    share: jax.Array
+
+    @classmethod
+    def start(cls) -> "Activity":
+        return cls(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32))
+
+    def after(self, free: Params, held: Params) -> "Activity":
+        """Take in a step that led to `free`, and that the constraint moved on to `held`."""
+
+        def is_moved(x: jax.Array, to: jax.Array) -> jax.Array:
+            return jnp.any(jnp.abs(to - x) > 4 * precision.epsilon(x) * jnp.abs(x))
+
+        moved = jax.tree.reduce(jnp.logical_or, jax.tree.map(is_moved, free, held), False)
+        fraction = 3 / (self.count.astype(jnp.float32) + 3)  # Weights j², so that the start fades.
+        share = self.share + fraction * (jnp.float32(moved) - self.share)
+        return Activity(optax.safe_increment(self.count), share)
+
+
 @pytree
 class _ProjectBox(Constraint):
     box: Box
@@ -87,12 +112,12 @@ def project_box(lower: Any, upper: Any) -> Transform:
 class _Project(Constraint):
     projection: Callable[[Params], Params]
 
-    def init(self, params: Params) -> optax.EmptyState:
-        return optax.EmptyState()
+    def init(self, params: Params) -> Activity:
+        return Activity.start()
 
     def update(
-        self, updates: Params, state: optax.EmptyState, params: Params = None, **extra_args: Any
-    ) -> tuple[Params, optax.EmptyState]:
+        self, updates: Params, state: Activity, params: Params = None, **extra_args: Any
+    ) -> tuple[Params, Activity]:
         arguments.require_params(params, "project")
         refuse_look_ahead(extra_args, "project")
         free = landing(updates, params)
@@ -100,7 +125,7 @@ class _Project(Constraint):
         # Each coordinate goes at least as far as the projection took it, so rounding errs inward.
         lower = jax.tree.map(lambda x, to: jnp.where(to <= x, -jnp.inf, to), free, target)
         upper = jax.tree.map(lambda x, to: jnp.where(to >= x, jnp.inf, to), free, target)
-        return confine(updates, params, lower, upper), state
+        return confine(updates, params, lower, upper), state.after(free, target)
 
 
 def project(projection: Callable[[Params], Params]) -> Transform:
