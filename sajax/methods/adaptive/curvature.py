@@ -86,5 +86,5 @@ def read_curvatures(
         skew=sizes.beyond(cubic, slope.noise) * secant_norm / typical,
         step=pace.step,
         change=basis.embed(slope.gradient) - pace.gradient,
-        change_error=2 * design.span**0.5 * jnp.hypot(2**0.5 * slope.error, slope.bias),
+        change_error=2 * design.span**0.5 * sizes.hypot(2**0.5 * slope.error, slope.bias),
     )

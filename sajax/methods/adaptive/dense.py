@@ -76,7 +76,7 @@ class Dense(NamedTuple):
 
     shape: jax.Array
     hessian: jax.Array
-    inverse: jax.Array
+    axes: jax.Array
     stiffness: jax.Array
     flat: jax.Array
     window: Window
@@ -90,12 +90,12 @@ class Dense(NamedTuple):
         hessian, inverse = jnp.zeros((dim, dim), dtype), jnp.eye(dim, dtype=dtype)
         steps = jnp.int32(MOST_AXIS_STEPS)
         return cls(
-            jnp.diag(widths), hessian, inverse, jnp.ones((), dtype), jnp.array(True), window, steps
+            jnp.diag(widths), hessian, inverse, jnp.ones(dim, dtype), jnp.array(True), window, steps
         )
 
     @property
     def widths(self) -> jax.Array:
-        return jax.vmap(vectors.length)(self.shape)
+        return jax.vmap(sizes.length)(self.shape)
 
     @property
     def calibrating(self) -> jax.Array:
@@ -105,11 +105,13 @@ class Dense(NamedTuple):
         return dot(self.shape, step)
 
     def newton(self, gradient: jax.Array) -> jax.Array:
-        return -dot(self.inverse, gradient / self.stiffness)
+        return -dot(self.axes, dot(gradient, self.axes) / self.stiffness)
 
     def response(self, error: jax.Array) -> jax.Array:
         """The error of each coordinate after Newton's step, if the gradient's entries have this."""
-        return jax.vmap(vectors.length)(dot(self.shape, self.inverse)) * (error / self.stiffness)
+        return jax.vmap(sizes.length)(
+            dot(self.shape, self.axes) * (error / self.stiffness)[None, :]
+        )
 
     def basis(
         self, design: Design, count: jax.Array, gain: jax.Array, key: jax.Array
@@ -204,7 +206,7 @@ class Dense(NamedTuple):
     ) -> tuple["Dense", jax.Array, jax.Array]:
         """The stretched metric, with its widths within limits, and two vectors carried into it."""
         shape = dot(self.shape, stretch)
-        widths = jax.vmap(vectors.length)(shape)
+        widths = jax.vmap(sizes.length)(shape)
         shape = shape * (jnp.clip(widths, *limits) / widths)[:, None]
         forth = _solve_lower(self.shape, shape)
         back = _solve_lower(forth, self.no_stretch)
@@ -237,12 +239,12 @@ def _fit(window: Window, seen: Curvatures) -> tuple[jax.Array, jax.Array]:
     doubt = jnp.where(known, window.doubt, 1)
     expected = jnp.maximum(seen.typical * squares, seen.error)
     logs = jnp.log(window.steepness + seen.error) - jnp.log(expected)
-    excess = regress(logs, jnp.hypot(doubt, seen.error / jnp.maximum(window.steepness, expected)))
+    excess = regress(logs, sizes.hypot(doubt, seen.error / jnp.maximum(window.steepness, expected)))
 
     unit = jnp.maximum(jnp.abs(seen.mean), 0.1 * seen.typical)
     offsets = (window.curvature / squares - seen.mean) / unit
-    errors = jnp.hypot(
-        doubt * jnp.where(doubt > LEAST_DOUBT, jnp.hypot(1, offsets), 1),
+    errors = sizes.hypot(
+        doubt * jnp.where(doubt > LEAST_DOUBT, jnp.sqrt(1 + offsets**2), 1),
         seen.local_error / (unit * squares),
     )
     identity = jnp.eye(units.shape[1], dtype=unit.dtype)
@@ -251,13 +253,13 @@ def _fit(window: Window, seen: Curvatures) -> tuple[jax.Array, jax.Array]:
 
 def _meet_secant(hessian: jax.Array, seen: Curvatures) -> jax.Array:
     """Powell's symmetric update, as far as the change of the gradient stands out from its error."""
-    length = vectors.length(seen.step)
+    length = sizes.length(seen.step)
     unit = sizes.ratio(seen.step, length)
     miss = seen.change - dot(hessian, seen.step)
     expected = length * jnp.maximum(jnp.abs(seen.mean), 0.1 * seen.typical)
-    say = seen.gain * (expected / jnp.hypot(expected, seen.change_error)) ** 2
+    say = seen.gain * (expected / sizes.hypot(expected, seen.change_error)) ** 2
     # Across a wall the gradient changes by more than any Hessian here should.
-    say = say * jnp.minimum(1, sizes.ratio(10 * unit.size * expected, vectors.length(miss)))
+    say = say * jnp.minimum(1, sizes.ratio(10 * unit.size * expected, sizes.length(miss)))
     miss = sizes.ratio(jnp.where(seen.weights.min() > 0, say, 0) * miss, length)
     half = jnp.outer(miss - dot(miss, unit) * unit / 2, unit)
     return hessian + half + half.T
@@ -272,5 +274,4 @@ def _invert(
     values = values * unit
     least = LEAST_EIGENVALUE * jnp.abs(values).mean() + SURPRISE_SHARE * surprise + error
     safe = jnp.maximum(jnp.maximum(values, -NEGATIVE_SHARE * values), least)
-    inverse = dot(turn * (safe.min() / safe)[None, :], turn.T)
-    return inverse, safe.min(), values.min() < least + 2 * error
+    return turn, safe, values.min() < least + 2 * error

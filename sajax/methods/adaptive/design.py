@@ -16,7 +16,9 @@ import numpy as np
 RADII = (1.0, 2.2, 3.2)
 # The observations per coordinate from which a line has a second and a third radius. With fewer,
 # the budget ends before the bias matters, and more steps are worth more.
-BUDGETS_FOR_RADII = (15, 60)
+BUDGETS_FOR_RADII = (80, 120)
+# Likewise for the pairs on the axes, from which a diagonal metric learns.
+BUDGET_FOR_AXES = 40
 # Likewise for each repeat of the inner pair, which carries most of a high-order slope's noise.
 BUDGETS_FOR_REPEATS = (300, 1000, 4000)
 # The budget per coordinate to design for, when none is given.
@@ -24,7 +26,7 @@ USUAL_BUDGET = 500
 # The orders of Hadamard's matrices in use, which are the numbers of lines that a step may have.
 ORDERS = (4, 8, 12, 16, 20, 24, 32)
 # Widths and steps adapt once a step, so a budget should hold at least this many.
-FEWEST_STEPS = 12
+FEWEST_STEPS = 16
 # A full Hessian is learnt only if the budget is at least this many times d².
 BUDGET_PER_ENTRY = 10
 
@@ -81,6 +83,7 @@ class Design:
             the noise.
         blocks: How many steps it takes to cover every direction.
         dense: Whether the metric is a full matrix.
+        axes: Whether each line brings a pair of points on an axis.
     """
 
     dim: int
@@ -88,6 +91,7 @@ class Design:
     frame: np.ndarray
     blocks: int
     dense: bool
+    axes: bool = False
 
     @property
     def lines(self) -> int:
@@ -101,7 +105,7 @@ class Design:
     @property
     def columns(self) -> int:
         """The points of a line. For a diagonal metric, a pair on an axis comes after them."""
-        return self.stencil.nodes.size + 2 * (not self.dense and self.stencil.terms > 1)
+        return self.stencil.nodes.size + 2 * self.axes
 
     @property
     def cost(self) -> int:
@@ -146,7 +150,14 @@ def choose_design(dim: int, budget: int | None) -> Design:
         return 1 << (-(-dim // (lines - 1)) - 1).bit_length()
 
     lines = min(orders, key=lambda n: n * blocks(n))
-    return Design(dim, stencil, _signs(lines, -(-dim // blocks(lines))), blocks(lines), False)
+    return Design(
+        dim,
+        stencil,
+        _signs(lines, -(-dim // blocks(lines))),
+        blocks(lines),
+        False,
+        budget >= BUDGET_FOR_AXES * dim,
+    )
 
 
 def _signs(rows: int, columns: int) -> np.ndarray:

@@ -118,7 +118,7 @@ class Diagonal(NamedTuple):
         metric = self._replace(
             curvature=curvature, correction=correction, stiffness=base * correction, radius=radius
         )
-        if design.stencil.terms == 1:
+        if not design.axes:
             return metric, self.no_stretch
         return metric, self._stretch(design, seen, values[: design.span])
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax.methods.adaptive.sizes import ratio
+from sajax.methods.adaptive import sizes
 
 
 class Fold(NamedTuple):
@@ -32,7 +32,7 @@ class Fold(NamedTuple):
         below, above = jnp.maximum(x - lower, 0), jnp.maximum(upper - x, 0)
         near, far = jnp.minimum(below, above), jnp.maximum(below, above)
         free, side = jnp.isinf(near), jnp.where(below <= above, 1, -1).astype(x.dtype)
-        balance = jnp.where(free, 1, ratio(near, far))
+        balance = jnp.where(free, 1, sizes.ratio(near, far))
         slope = jnp.where(free, 1, 2 * jnp.sqrt(near / (1 + balance)))
         bend = jnp.where(far > 0, side * (1 - balance) / (1 + balance), 0)
         # Any period serves a coordinate that its bounds pin.
@@ -55,8 +55,8 @@ class Fold(NamedTuple):
 
     def offset_for(self, extent: jax.Array) -> jax.Array:
         """The inverse of `extent`, and 1 for a pinned coordinate."""
-        speed = self.slope + jnp.hypot(self.slope, 2 * jnp.sqrt(jnp.abs(self.bend) * extent))
-        return jnp.where(self.pinned, 1, ratio(2 * extent, speed))
+        speed = self.slope + sizes.hypot(self.slope, 2 * jnp.sqrt(jnp.abs(self.bend) * extent))
+        return jnp.where(self.pinned, 1, sizes.ratio(2 * extent, speed))
 
     @property
     def pinned(self) -> jax.Array:

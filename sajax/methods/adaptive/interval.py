@@ -52,7 +52,7 @@ def next_error(error: jax.Array, model: Model, slope: Slope, gain: jax.Array) ->
     """The standard error in the folded coordinates, after a step of `gain` towards a new target."""
     if not isinstance(model.metric, Dense):
         return error
-    return jnp.hypot((1 - gain) * error, gain * model.metric.response(slope.error))
+    return sizes.hypot((1 - gain) * error, gain * model.metric.response(slope.error))
 
 
 def assess(

@@ -29,6 +29,7 @@ SHRINKAGE_DISCOUNT = 1.0
 # the usual rate: the feature that is sought may be narrower.
 BLIND_GROWTH = 0.5
 # The width follows the gain to this power.
+BLIND_AGE = 0.6
 WIDTH_LAG = 0.7
 
 
@@ -111,8 +112,8 @@ def decide(
     rise = lines.height - earlier
     advance, slope = _advance(design, model, basis, lines, values, rise, wide)
     astray = rise > ASTRAY_SHARE * model.spread + ASTRAY * model.memory.scatter + lines.rounding
-    astray = jnp.any(pace.step != 0) & (astray | ~jnp.isfinite(lines.centres).any())
-    useful = lines.usable.any() & ~astray
+    astray = jnp.any((pace.step != 0) & (astray | ~jnp.isfinite(lines.centres).any()))
+    useful = jnp.any(lines.usable & ~astray)
     escape = _escape(design, model, basis, values, astray)
     return jax.tree.map(lambda a, b: jnp.where(useful, a, b), advance, escape), slope, useful
 
@@ -162,7 +163,7 @@ def _advance(
 
     discount = jnp.minimum(factor**-GROWTH_DISCOUNT, factor**SHRINKAGE_DISCOUNT)
     age = step.next_age(design, pace, kept) * jnp.where(lost, 1, discount)
-    age = jnp.where(metric.calibrating, 0, age)
+    age = jnp.where(metric.calibrating, 0, jnp.where((sight == 0) & ~wide, BLIND_AGE * age, age))
     move = forward - (1 - kept) * pace.step
     pace = pace._replace(age=age, trust=trust, gradient=gradient, step=forward)
     model = Model(memory, profile, pace, metric, lines.misfit, lines.spread)

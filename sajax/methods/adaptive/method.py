@@ -21,11 +21,13 @@ from sajax.observers import Probes, observer_from, step_key
 # The first width of a coordinate, as a share of its scale.
 FIRST_WIDTH = 0.15
 # Coordinates share one scale, the start's, except those that start over this many times smaller.
-OTHER_UNIT = 30.0
+NEGLIGIBLE = 1e-7
+CHANCE_SPREAD = 1.4
 # Widths count as wide from this share of the scale, or of 1 if that is more.
 WIDE = 0.45
 # No width is over this many times the scale, or 1 if that is more,
-MOST_WIDTH = 1e6
+MOST_WIDTH = 3e3
+RUNAWAY = 1e6
 # or under this many times epsilon × |x|, below which the probes would differ by their rounding.
 LEAST_WIDTH = 4.0
 # After this many useless batches on end, the status says that the objective fails.
@@ -58,6 +60,7 @@ class AdaptiveState(NamedTuple):
     error: jax.Array
     residual: list[jax.Array]
     setbacks: jax.Array
+    far: jax.Array
 
     @property
     def noise(self) -> jax.Array:
@@ -71,7 +74,8 @@ class AdaptiveState(NamedTuple):
 
     def status_code(self) -> jax.Array:
         failing = (self.failures > 0) & (self.setbacks >= jnp.minimum(self.count, PATIENCE))
-        return code_if(failing, Status.NONFINITE)
+        running = code_if(self.far & ~self.settled, Status.DIVERGED)
+        return jnp.maximum(code_if(failing, Status.NONFINITE), running)
 
 
 @pytree
@@ -100,6 +104,7 @@ class _Adaptive:
             error=jnp.zeros_like(x),
             residual=precision.working_zeros(self.mask.take(params)),
             setbacks=jnp.int32(0),
+            far=jnp.array(False),
         )
 
     def update(
@@ -147,7 +152,13 @@ class _Adaptive:
         most = jnp.maximum(
             after.clearance * FOLD_REACH / design.stencil.reach, jnp.sqrt(FOLD_SHARE * state.scales)
         )
-        most = jnp.where(after.pinned, 1, jnp.minimum(after.offset_for(MOST_WIDTH * usual), most))
+        most = jnp.where(
+            after.pinned,
+            1,
+            jnp.minimum(
+                after.offset_for(MOST_WIDTH * usual + jnp.minimum(jnp.abs(x), 1e9 * usual)), most
+            ),
+        )
         width_limits = root * jnp.minimum(after.offset_for(least), most), root * most
         error = jnp.where(
             useful, interval.next_error(state.error, decision.model, slope, gain), state.error
@@ -165,6 +176,7 @@ class _Adaptive:
             error=error,
             residual=residual,
             setbacks=jnp.where(useful, 0, state.setbacks + 1),
+            far=jnp.any(jnp.abs(x) > RUNAWAY * usual),
         )
 
     def _design(self, params: Params) -> Design:
@@ -206,8 +218,12 @@ class _Adaptive:
 
 def _scales(x: jax.Array) -> jax.Array:
     """A first guess of each coordinate's scale. A 0 says nothing, and nor does a small accident."""
-    common = jnp.where(jnp.any(x != 0), sizes.rms(x), 1)
-    return jnp.where((x == 0) | (OTHER_UNIT * x.size * jnp.abs(x) > common), common, 3 * jnp.abs(x))
+    telling = jnp.abs(x) > NEGLIGIBLE * jnp.abs(x).max()
+    logs = jnp.log(jnp.where(telling, jnp.abs(x), 1))
+    offsets = jnp.where(telling, logs - sizes.mean(logs, telling), 0)
+    share = sizes.signal_share(jnp.sqrt(sizes.mean(offsets**2, telling)), CHANCE_SPREAD)
+    scales = jnp.exp(sizes.mean(logs, telling) + share * offsets)
+    return jnp.where(telling.any(), jnp.maximum(1.3 * scales, jnp.abs(x) / 3), 1)
 
 
 def _inward(x: jax.Array, scales: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax import vectors
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.design import Basis, Design
 from sajax.methods.adaptive.order import Slope
@@ -102,4 +101,4 @@ def next_age(design: Design, pace: Pace, kept: jax.Array) -> jax.Array:
 
 
 def confine(newton: jax.Array, trust: jax.Array) -> jax.Array:
-    return newton * trust / jnp.maximum(vectors.length(newton), trust)
+    return newton * trust / jnp.maximum(sizes.length(newton), trust)

@@ -35,7 +35,7 @@ ODD_OF_GRADIENT = 0.1
 EVEN_OF_GRADIENT = 0.06
 # The largest curvature, in noises. With one radius no misfit can be seen, so it is smaller.
 MOST_RISE = 1000.0
-MOST_RISE_UNCHECKED = 30.0
+MOST_RISE_UNCHECKED = 2.5
 # The share of the outermost probes that may fail.
 SHARED_RISE = 10.0
 MOST_FAILING = 0.12
@@ -104,18 +104,22 @@ def wanted_change(
         return jnp.where(size > 0, (jnp.log(allowed) - jnp.log(size)) / power, jnp.inf)
 
     terms, curvature = design.stencil.terms, jnp.abs(profile.curvature)
-    most_rise = MOST_RISE if terms > 1 else MOST_RISE_UNCHECKED
+    most_rise = MOST_RISE if terms > 1 else MOST_RISE_UNCHECKED * design.dim**0.5
     change = jnp.minimum(
-        room(curvature, most_rise * slope.noise + SHARED_RISE * slope.pure_error + decrease, 2),
+        room(
+            curvature,
+            most_rise * slope.noise + SHARED_RISE * (terms > 1) * slope.pure_error + decrease,
+            2,
+        ),
         room(profile.edge, jnp.full_like(error, MOST_FAILING), EDGE_POWER),
     )
     if terms > 1:
         odd = ODD_ERRORS * (1 + FEW_DIMENSIONS / design.span) ** 0.5 * slope.bias_error
-        odd = jnp.hypot(odd, ODD_OF_GRADIENT * gradient)
+        odd = sizes.hypot(odd, ODD_OF_GRADIENT * gradient)
         # With two radii the highest term is the fourth power, which is larger and does less harm.
         share = EVEN_SHARE * (3 if terms == 2 else 1)
-        even = jnp.hypot(
-            EVEN_ERRORS * error, jnp.hypot(share * curvature, EVEN_OF_GRADIENT * gradient)
+        even = sizes.hypot(
+            EVEN_ERRORS * error, sizes.hypot(share * curvature, EVEN_OF_GRADIENT * gradient)
         )
         roughness = sizes.beyond(jnp.abs(profile.roughness), error)
         change = jnp.minimum(change, room(slope.bias, odd, ODD_POWER))
