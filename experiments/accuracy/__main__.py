@@ -81,7 +81,7 @@ def details(cell):
 def draw(name, scored, driver):
     problems = list(dict.fromkeys(cell.problem for cell in scored))
     figure = geometric_mean(scored, driver)
-    with figures.figure(name, panel=(6.4, 1.2 + 0.24 * len(problems))) as axes:
+    with figures.figure(name, panel=(6.4, 1.4 + 0.24 * len(problems))) as axes:
         axes.axvspan(0.7 / MOST_RATIO, 1, color=figures.RED, alpha=0.07, linewidth=0)
         for budget, marker in zip(cells.BUDGETS, "oD", strict=True):
             ratios = [cell.ratio(driver) for cell in scored if cell.budget == budget]
@@ -89,11 +89,11 @@ def draw(name, scored, driver):
         axes.axvline(figure, color=figures.GREY, linestyle="--", label=f"mean, {figure:.1f}×")
         axes.set(xscale="log", xlim=(0.7 / MOST_RATIO, 1.4 * MOST_RATIO))
         axes.set_xlabel("the best peer's regret ÷ sajax's (sajax wins above 1)")
-        axes.set_title(f"sajax.{driver} at its defaults, against the best peer of each cell")
+        axes.set_title(f"sajax.{driver} against the best peer of each cell")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.invert_yaxis()
         axes.grid(axis="y", linewidth=0.3)
-        axes.legend(loc="upper left")
+        axes.figure.legend(loc="outside lower center", ncols=3)
 
 
 def main(sets, drivers, seeds):

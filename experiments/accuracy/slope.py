@@ -32,7 +32,8 @@ def main(seeds):
         | {"Slope": f"{fit.slope:.2f} ± {fit.stderr:.2f}"}
         for name, fit in fits.items()
     ]
-    report.publish("accuracy_slope", report.table(rows))
+    picture = "![Regret against the budget](figures/accuracy_slope.png)"
+    report.publish("accuracy_slope", report.table(rows), picture)
     with figures.figure("accuracy_slope", panel=(5.2, 3.6)) as axes:
         for name, curve in curves.items():
             label = f"{name}: {fits[name].slope:.2f}"
