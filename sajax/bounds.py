@@ -87,32 +87,50 @@ def as_box(bounds: Bounds | None) -> Box | None:
     return Box((lower, upper), single)
 
 
+def from_scipy(bounds: Any) -> Bounds:
+    """`(lower, upper)`, from a `scipy.optimize.Bounds` or a `(low, high)` for each coordinate."""
+    if hasattr(bounds, "lb"):
+        sides = bounds.lb, bounds.ub
+    elif _are_pairs(bounds):
+        sides = [low for low, _ in bounds], [high for _, high in bounds]
+    else:
+        raise ValueError(
+            "`bounds` must be a `scipy.optimize.Bounds`, or a `(low, high)` pair for each "
+            f"coordinate, got {bounds!r}."
+        )
+    # SciPy keeps a limit for all coordinates as an array of one.
+    lower, upper = (np.ravel(side)[0] if np.size(side) == 1 else side for side in sides)
+    return lower, upper
+
+
 def _as_sides(bounds: Any) -> Any:
-    if hasattr(bounds, "lb"):  # SciPy keeps a limit for all coordinates as an array of one.
-        return tuple(x.item() if np.size(x) == 1 else x for x in (bounds.lb, bounds.ub))
-    if not isinstance(bounds, list | tuple) or not bounds or not all(map(_is_pair, bounds)):
+    if hasattr(bounds, "lb") or (_are_pairs(bounds) and len(bounds) != 2):
+        return from_scipy(bounds)
+    if not _are_pairs(bounds):
         return bounds
-    pairs = [list(side) for side in zip(*bounds, strict=True)]
-    if len(bounds) != 2:
-        return pairs
+    # For a vector of two, both forms have one shape. Go by which leaves more of it free.
+    sides, pairs = tuple(map(list, bounds)), from_scipy(bounds)
+    as_sides, as_pairs = _free_coordinates(sides), _free_coordinates(pairs)
     if isinstance(bounds, tuple):
-        return bounds
-    # For a vector of two, both forms have one shape. Take the one that leaves more of it free.
-    sides = list(map(list, bounds))
-    if sides != pairs and _free_coordinates(sides) == _free_coordinates(pairs) > 0:
+        return pairs if isinstance(bounds[0], tuple) and as_sides < as_pairs == 2 else bounds
+    if sides != pairs and as_sides == as_pairs > 0:
         raise ValueError(
             f"`bounds` is {bounds!r}, which may be [lower, upper] or a (low, high) pair for each "
             "coordinate. Pass a tuple `(lower, upper)`, or `scipy.optimize.Bounds`."
         )
-    return max(sides, pairs, key=_free_coordinates)
+    return pairs if as_pairs > as_sides else sides
 
 
-def _is_pair(row: Any) -> bool:
-    is_two = isinstance(row, list | tuple) and len(row) == 2
-    return is_two and all(x is None or np.isscalar(x) for x in row)
+def _are_pairs(rows: Any) -> bool:
+    def is_pair(row: Any) -> bool:
+        is_two = isinstance(row, list | tuple) and len(row) == 2
+        return is_two and all(x is None or np.isscalar(x) for x in row)
+
+    rows = rows.tolist() if isinstance(rows, np.ndarray) else rows
+    return isinstance(rows, list | tuple) and len(rows) > 0 and all(map(is_pair, rows))
 
 
-def _free_coordinates(sides: list[list[Any]]) -> int:
+def _free_coordinates(sides: Any) -> int:
     lower, upper = _as_limits(sides[0], -np.inf), _as_limits(sides[1], np.inf)
     return -1 if np.any(lower > upper) else int(np.sum(lower < upper))
 

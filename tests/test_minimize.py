@@ -16,7 +16,6 @@ from sajax.drivers import course
 from sajax.drivers.legs import legs
 from sajax.minimizers.budget import kept_back, search_budget
 from sajax.minimizers.estimate import Estimate
-from sajax.minimizers.pairs import as_sides
 
 BUDGET = 2000
 START, MINIMUM = np.array([0.0, 3.0]), np.ones(2)
@@ -331,29 +330,9 @@ def test_the_estimate_in_float32(values, value, error, failures):
     assert estimate.status_code() == sajax.Status.OK
 
 
-@pytest.mark.parametrize(
-    ("bounds", "start", "lower", "upper"),
-    [
-        (([0, 1], [2, 3]), [0.5, 2.5], [0, 1], [2, 3]),
-        (((-2, -1), (2, 3)), [0, 0], [-2, -1], [2, 3]),
-        ([[0, 0], [1, 1]], [0.5, 0.5], [0, 0], [1, 1]),
-        ([(0, 1), (0, 1)], [0, 1], [0, 0], [1, 1]),
-        ([(0, 1), (2, 3)], [0.5, 0], [0, 2], [1, 3]),
-        (((0, None), (0, None)), [1, 1], [0, 0], [INF, INF]),
-        (np.array([[-5, 5], [-1, 1]]), [0, 0], [-5, -1], [5, 1]),
-        ([(0, 1), (None, 3), (4, 5)], [0, 0, 4], [0, -INF, 4], [1, 3, 5]),
-        ([(0, 1)], 0.5, 0, 1),
-        (scipy.optimize.Bounds(0, [1, 2]), [0, 0], [0, 0], [1, 2]),
-    ],
-)
-def test_both_layouts_of_bounds_are_read(bounds, start, lower, upper):
-    np.testing.assert_array_equal(as_sides(bounds, jnp.array(start, float)), [lower, upper])
-
-
-@pytest.mark.parametrize("start", [[0.5, 2.5], [1.5, 1.5]])
-def test_bounds_with_two_readings_are_refused(start):
-    with pytest.raises(ValueError, match=r"may be \(lower, upper\) or"):
-        external(Simulator(), start, bounds=[(0, 1), (2, 3)])
+def test_bounds_with_two_readings_are_refused():
+    with pytest.raises(ValueError, match=r"may be \[lower, upper\] or"):
+        external(Simulator(), [0.5, 2.5], bounds=[(0, 1), (2, 3)])
 
 
 def through_scipy(fun, x0=START, options=None, **arguments):

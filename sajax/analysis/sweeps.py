@@ -123,6 +123,7 @@ def sweep(
     sizes = arguments.integer("budget", budget), arguments.integer("replications", replications)
     job = Traceable.of((method, oracle))
     result = _run_points(job, dict(_points(axes)), start, arguments.as_key(key), *sizes)
+    job.settle()
     shape = (*map(len, axes.values()), -1)
     errors = score(jax.device_get(result.solution)).reshape(shape)
     return Sweep(axes, errors, np.asarray(result.status).reshape(shape), result.observations)

@@ -18,7 +18,6 @@ from sajax.drivers.traceable import Traceable
 from sajax.methods.adaptive import adaptive
 from sajax.minimizers.budget import kept_back, search_budget, search_steps
 from sajax.minimizers.estimate import Estimate
-from sajax.minimizers.pairs import as_sides
 from sajax.minimizers.result import MinimizeResult, attach, resumable, source_of
 from sajax.observers import observe_value
 
@@ -71,7 +70,7 @@ def minimize(
     if not callable(f):
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     params, key = arguments.as_start(params), arguments.as_key(key)
-    optimizer = adaptive(as_sides(bounds, params), mask, search_budget(budget))
+    optimizer = adaptive(bounds, mask, search_budget(budget))
     plan = survey(Traceable.of(Job(optimizer, f, None)), params, key).plan
     try:
         search = run(

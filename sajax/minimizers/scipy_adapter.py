@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from sajax import arguments
+from sajax.bounds import from_scipy
 from sajax.drivers.checkpoints import Folder
 from sajax.drivers.simulations import check_simulator
 from sajax.drivers.values import as_value
 from sajax.minimizers.budget import search_budget
-from sajax.minimizers.pairs import from_scipy
 from sajax.minimizers.result import MinimizeResult
 from sajax.minimizers.search import Search
 
@@ -76,7 +76,8 @@ def scipy_method(
     """
     _check(constraints, unknown)
     check_simulator(fun, executor)
-    x0, bounds = np.atleast_1d(np.asarray(x0, np.float64)), from_scipy(bounds)
+    x0 = np.atleast_1d(np.asarray(x0, np.float64))
+    bounds = None if bounds is None else from_scipy(bounds)
     # For `jac=True`, SciPy wraps `fun` in a cache, which would repeat one draw of the noise.
     is_cached = jac is not None and getattr(jac, "__self__", None) is fun and hasattr(fun, "fun")
     simulate = functools.partial(_simulate, vars(fun)["fun"] if is_cached else fun, args, is_cached)

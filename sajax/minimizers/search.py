@@ -10,7 +10,7 @@ import numpy as np
 
 from sajax import arguments, trees
 from sajax.base import Params
-from sajax.bounds import Bounds, as_box
+from sajax.bounds import Box, as_box
 from sajax.drivers.checkpoints import DEFAULT_INTERVAL, Checkpoints, Folder, named_arrays
 from sajax.drivers.exchange import SEEDS, shuffle_seeds
 from sajax.drivers.identity import Origin, difference
@@ -22,7 +22,6 @@ from sajax.drivers.stopping import Stopper
 from sajax.methods.adaptive import adaptive
 from sajax.minimizers.budget import kept_back, search_budget, search_steps
 from sajax.minimizers.estimate import Estimate
-from sajax.minimizers.pairs import as_sides
 from sajax.minimizers.result import MinimizeResult, attach, resumable
 
 Watcher = Callable[["Search"], bool]
@@ -50,8 +49,8 @@ class Search(Session):
     ) -> None:
         with jax.enable_x64(True):
             start, key = arguments.as_start(x0), arguments.as_key(seed)
-            bounds = as_sides(bounds, start)
-            start = _in_float64(start, bounds)
+            box = as_box(bounds)
+            start = _in_float64(start, box)
             optimizer = adaptive(bounds, mask, search_budget(budget))
             super().__init__(optimizer, start, key, checkpoint=checkpoint)
             self._steps = search_steps(self._plan, budget)
@@ -60,7 +59,7 @@ class Search(Session):
                 self._stopper.check_fits(self._exchange.carry_shapes())
         self._checks = set(self._stopper.checks(0, self._steps) if self._stopper else ())
         self._marks = set(choose_marks(None, self._steps, trees.nbytes(start)))
-        settings = {"budget": budget, "bounds": bounds, "tolerance": tolerance, "level": level}
+        settings = {"budget": budget, "bounds": box, "tolerance": tolerance, "level": level}
         self._call = Origin(start, key, {"mask": mask, **settings})
         self._secret = np.asarray(jax.random.key_data(key))
         self._records: dict[int, Params] = {}
@@ -179,11 +178,11 @@ class Search(Session):
         return resumable(MinimizeResult(search, Estimate.of(values)), self)
 
 
-def _in_float64(start: Params, bounds: Bounds | None) -> Params:
+def _in_float64(start: Params, box: Box | None) -> Params:
     if all(leaf.dtype == np.float64 for leaf in jax.tree.leaves(start)):
         return start
     wide = jax.tree.map(lambda leaf: leaf.astype(np.float64), start)
-    if (box := as_box(bounds)) is None:
+    if box is None:
         return wide
     box.check_start(start)  # float32's 0.7 is a start on a lower bound of 0.7, though below it.
     return box.clip(wide)

@@ -126,7 +126,7 @@ def test_seeds_are_distinct_and_fit_every_generator():
 def test_the_shuffle_of_seeds_has_no_collisions():
     # A random map would have about 230 among this many.
     numbers = np.arange(2**31 - 10**6, 2**31, dtype=np.uint32)
-    seeds = exchange._shuffle(numbers, np.array([[123], [4_000_000_000]], np.uint32))
+    seeds = exchange.shuffle_seeds(numbers, np.array([[123], [4_000_000_000]], np.uint32))
     assert len(np.unique(seeds)) == 10**6
 
 
