@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.tree_util import Partial
 from scipy import stats
 
 import sajax
@@ -25,6 +26,7 @@ from sajax.problems import objectives
 REPLICATIONS = 1000
 BETA = np.linspace(0, 1, 5)
 LEE_STEPS = power_schedule(0.5, 0.505)
+WIDE_STEPS = power_schedule(0.7, 0.505, 1000)  # Many features need small steps at first.
 
 
 @dataclasses.dataclass
@@ -104,6 +106,39 @@ def quantile(level):
     return functools.partial(regression, score=score)
 
 
+def linear_system(matrix, mixing, root, x, key):
+    return matrix @ (x - root) + mixing @ jax.random.normal(key, x.shape)
+
+
+def flat(dim):
+    """Curvature 1, except along the diagonal, where it is 0."""
+    return Partial(linear_system, np.eye(dim) - 1 / dim, np.eye(dim), np.zeros(dim))
+
+
+def least_squares(factor, x, key):
+    """The features are `factor` times standard normal numbers, and β = linspace(0, 1, d)."""
+    draws = jax.random.normal(key, (x.size + 1,))
+    features = factor @ draws[1:]
+    return features * (features @ (x - np.linspace(0, 1, x.size)) - draws[0])
+
+
+def correlated(name, correlation, steps, **options):
+    factor, beta = np.linalg.cholesky(correlation), np.linspace(0, 1, len(correlation))
+    oracle = Partial(least_squares, factor)
+    return case(name, averaged(WIDE_STEPS), oracle, 0 * beta, beta, steps, **options)
+
+
+def toeplitz(dim, rho):
+    return rho ** np.abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
+
+
+def twins(dim, rho):
+    """Independent features, but for the first and the last."""
+    correlation = np.eye(dim)
+    correlation[0, -1] = correlation[-1, 0] = rho
+    return correlation
+
+
 def noisy(operator):
     return lambda x, key: operator(x) + jax.random.normal(key, x.shape)
 
@@ -122,6 +157,8 @@ def first_order():
     momentum = optax.sgd(power_schedule(0.05, 0.505), momentum=0.9)
     far, uneven = noisy(lambda x: x - 1e4), noisy(lambda x: x * np.array([0.5, 2.0]))
     slower, larger = averaged(power_schedule(1.0, 0.7)), averaged(power_schedule(2.0, 0.505))
+    heavy = lambda x, key: x + jax.random.t(key, 3, x.shape)  # noqa: E731
+    shared = lambda x, key: x - BETA + jax.random.normal(key)  # noqa: E731
     cases = [
         case("Linear", averaged(), linear, zeros, BETA, n),
         case("Linear, steps n^-0.7", slower, linear, zeros, BETA, n),
@@ -131,6 +168,13 @@ def first_order():
         case("0.9-quantile regression", averaged(), quantile(0.9), zeros, BETA, n),
         case("Curvatures 0.5 and 2, steps n^-0.7", slower, uneven, np.ones(2), 0.0, n),
         case("Root at 10,000, steps n^-0.7", slower, far, np.full(1, 10_001.0), 1e4, n),
+        correlated("Correlated, ρ = 0.8, d = 5", toeplitz(5, 0.8), n),
+        *(
+            correlated(f"Correlated, ρ = 0.5, d = {d}", toeplitz(d, 0.5), n // 2, replications=200)
+            for d in (20, 50)
+        ),
+        case("Student's noise, 3 degrees, 20,000 steps", averaged(), heavy, np.ones(1), 0, 20_000),
+        case("One draw for all coordinates, 20,000 steps", averaged(), shared, zeros, BETA, 20_000),
     ]
     for name, optimizer in {"momentum 0.9": momentum, "Adam": optax.adam(LEE_STEPS)}.items():
         chain = optax.chain(optimizer, sajax.confidence())
@@ -194,13 +238,21 @@ def irregular():
     sgd, skewed = sajax.robbins_monro, noisy(jnp.expm1)
     box, wall = sajax.project_box(0.5, 2.0), sajax.project_box(0.0, 2.0)
     ball = sajax.project(optax.projections.projection_l2_ball)
+    simplex, game = sajax.project(optax.projections.projection_simplex), problems.matrix_game()
+    extragradient = sajax.extragradient(LEE_STEPS, projection=game.projection)
     rim, beyond = np.array([0.6, 0.8]), noisy(lambda x: x - 2 * np.array([0.6, 0.8]))
     cases = [
         first("Rotation", problems.rotation().operator, [1.0, 0.0]),
         first("Flat, d = 1", noisy(lambda x: 0 * x), [0.0]),
         first("Flat along an axis", noisy(lambda x: x * np.array([1.0, 0.0])), [1.0, 1.0]),
-        first("Flat off the axes, d = 2", noisy(lambda x: x - x.mean()), [-1.0, 1.0]),
-        first("Flat off the axes, d = 10", noisy(lambda x: x - x.mean()), np.linspace(-1, 1, 10)),
+        *(
+            first(f"Flat off the axes, d = {d}", flat(d), np.linspace(-1, 1, d))
+            for d in (2, 10, 50)
+        ),
+        *(
+            correlated(f"Two of 20 features correlated by {r}", twins(20, r), 20_000)
+            for r in (0.9, 0.99, 0.9999)
+        ),
         first("Collinear features", collinear, [1.0, 1.0]),
         first("Quartic", noisy(lambda x: x**3), [1.0]),
         first("Kink", noisy(lambda x: jnp.where(x > 0, 3.0, -1.0)), [1.0]),
@@ -211,6 +263,8 @@ def irregular():
         first("Box that just touches", BOWL, [1.0, 1.0], 0, then_confidence(sgd(LEE_STEPS), wall)),
         first("Ball after the interval", beyond, [0.0, 0.0], rim, sajax.chain(averaged(), ball)),
         first("Ball before it", beyond, [0.0, 0.0], rim, then_confidence(sgd(LEE_STEPS), ball)),
+        first("Simplex before it", BOWL, [1.0, 0.0], 0.5, then_confidence(sgd(LEE_STEPS), simplex)),
+        first("Matrix game", game.operator, game.x0, game.solution, then_confidence(extragradient)),
         first("Still drifting", BOWL, [1e3, -1e3], 0.0, averaged(power_schedule(0.05, 0.6))),
         first("Start 1,000 away", BOWL, [1e3, -1e3], 0.0, averaged(power_schedule(1.0, 0.7))),
         first("200 steps", BOWL, [1.0, 1.0], steps=200),

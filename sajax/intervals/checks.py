@@ -25,7 +25,7 @@ _SPURIOUS, _PLENTY = 15.0, 50.0
 _EXPONENTS = 0.4, 0.92
 _SIGMAS = 4.0
 _LEAST_REACH = 1e-4
-_MOST_DISCORD, _LEAST_PULL = 0.05, 0.003
+_MOST_DISCORD, _LEAST_PULL, _MOST_DRIFT = 0.05, 0.01, 0.1
 
 
 class Window(NamedTuple):
@@ -157,11 +157,15 @@ def _is_confined(window: Window) -> jax.Array:
 def _shares_its_noise(history: History, tally: Tally) -> jax.Array:
     """Whether the coordinates move as one because one draw of noise is added to them all.
 
-    Collinear features move them as one too, but from the start. Here they were pulled into line.
+    Collinear features move them as one too, but from the start, and nearly collinear ones never
+    stop drifting apart. Here they were pulled into line, and have stayed there.
     """
-    extent = (history.highest - history.lowest) / history.pace
+    pace, means = history.pace[None], history.blocks.means
+    reached = (jnp.stack([history.lowest, history.highest]) - history.origin[None]) / pace
+    recent = (means - means[-1:]) / pace
+    pull, drift = (jnp.ptp(moves, axis=1).max() for moves in (reached, recent))
     in_line = jnp.sum(tally.discord) < _MOST_DISCORD * jnp.sum(tally.samples)
-    return in_line & (jnp.ptp(extent) > _LEAST_PULL * jnp.max(extent))
+    return in_line & (pull > _LEAST_PULL * jnp.abs(reached).max()) & (drift < _MOST_DRIFT * pull)
 
 
 def _has_wrong_steps(window: Window, start: jax.Array) -> jax.Array:

@@ -137,7 +137,7 @@ def confidence(start: int = 0, *, memory: int = 16, mask: Any = None) -> Transfo
     It passes the updates on unchanged. Chain it straight after any optimizer that is like SGD,
     with steps that decay as n^-p for 1/2 < p < 1, and read it with `sajax.interval`. The interval
     is `x̄_n ± t √(V_n / n)` with `V_n = n⁻² Σ s² (x̄_s - x̄_n)²`, by random scaling. It also checks
-    the iterates against the theory, and takes about 40 times the parameters' memory in all.
+    the iterates against the theory, and takes about 50 times the parameters' memory in all.
 
     Args:
         start: How many iterates to leave out. A start far from the solution widens the interval,

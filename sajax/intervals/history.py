@@ -11,8 +11,10 @@ from sajax.intervals.slowest import Blocks, generic_direction, unit
 
 # Long epochs are thinned, so that their plain sums stay accurate in float32.
 _LOG2_FEWEST_SAMPLES = 16
-# Short steps say little of their direction: they are rounding, or lack their largest part by chance.
+# Short steps say little of their direction: they are rounding, or lack their main part by chance.
 _LEAST_SQUARED_STEP = 0.5
+# `unreached` turns by this times √(d / n) of a projection: fast at first, and steadily later.
+_TURN = 3.0
 
 
 class Tally(NamedTuple):
@@ -74,7 +76,8 @@ class History(NamedTuple):
         closed: The two older epochs, stacked.
         epoch: The newest.
         blocks: They find the slowest direction.
-        point: The last iterate.
+        origin: The first iterate.
+        point: The last.
         aim: Where the last update led, before anything later in the chain changed it.
         lowest: The least value of each coordinate so far.
         highest: The greatest.
@@ -87,6 +90,7 @@ class History(NamedTuple):
     closed: Epoch
     epoch: Epoch
     blocks: Blocks
+    origin: jax.Array
     point: jax.Array
     aim: jax.Array
     lowest: jax.Array
@@ -99,10 +103,10 @@ class History(NamedTuple):
     def start(cls, point: jax.Array) -> "History":
         epoch, blocks = Epoch.start(point), Blocks.start(point)
         closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch)
-        last, aim, lowest, highest = (jnp.copy(point) for _ in range(4))
+        points = [jnp.copy(point) for _ in ("origin", "point", "aim", "lowest", "highest")]
         velocity, pace = jnp.zeros_like(point), jnp.ones_like(point)
         unreached = generic_direction(point)
-        return cls(closed, epoch, blocks, last, aim, lowest, highest, velocity, pace, unreached)
+        return cls(closed, epoch, blocks, *points, velocity, pace, unreached)
 
     @property
     def epochs(self) -> Epoch:
@@ -136,7 +140,7 @@ class History(NamedTuple):
         step, gap = point - now.point, point - now.epoch.anchor
         velocity = now.velocity + (step - now.velocity) / memory
         kick = math.sqrt(2 * memory - 1) * velocity
-        unreached, reach, discord = _bearings(step / now.pace, now.unreached)
+        unreached, reach, discord = _bearings(step / now.pace, now.unreached, count)
         touches = now._touches(point, epsilon).astype(weight.dtype)
         tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord)
         travel = jnp.abs(step) / jnp.sqrt(weight)
@@ -169,7 +173,9 @@ class History(NamedTuple):
     def _turned(self, ends_an_epoch: jax.Array) -> "History":
         """Open the next block, and perhaps the next epoch."""
         now = jax.lax.cond(ends_an_epoch, History._in_the_next_epoch, lambda same: same, self)
-        return now._replace(blocks=now.blocks.turned(now.pace, now.unreached))
+        travel = Moments(*now.closed.moments[-1] + now.epoch.moments).travel
+        scale = jnp.where(travel > 0, travel / jnp.mean(travel), 1)
+        return now._replace(blocks=now.blocks.turned(scale, unit(now.unreached * scale / now.pace)))
 
     def _in_the_next_epoch(self) -> "History":
         pace = Moments(*self.epoch.moments).travel / Tally(*self.epoch.tally).samples
@@ -182,9 +188,10 @@ class History(NamedTuple):
         )
 
 
-def _bearings(step: jax.Array, unreached: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`unreached` after half of Kaczmarz's projection, and the step's reach and discord."""
+def _bearings(step: jax.Array, unreached: jax.Array, count: jax.Array) -> tuple[jax.Array, ...]:
+    """`unreached` after a part of Kaczmarz's projection, and the step's reach and discord."""
     squared, along = jnp.sum(step**2), jnp.sum(step * unreached)
     length = jnp.maximum(squared, _LEAST_SQUARED_STEP * step.size)
     discord = (squared - jnp.sum(step) ** 2 / step.size) / length
-    return unit(unreached - 0.5 * along / length * step), along**2 / length, discord
+    part = jnp.minimum(_TURN * jnp.sqrt(step.size / count.astype(step.dtype)), 0.5)
+    return unit(unreached - part * along / length * step), along**2 / length, discord

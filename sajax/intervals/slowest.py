@@ -75,11 +75,10 @@ class Blocks(NamedTuple):
         terms = [steps * ones, *(weight * term for term in (ones, y, y**2, kick**2))]
         return self._replace(offset=self.offset + weight * gap, sums=self.sums + jnp.stack(terms))
 
-    def turned(self, pace: jax.Array, quietest: jax.Array) -> "Blocks":
+    def turned(self, scale: jax.Array, quietest: jax.Array) -> "Blocks":
         """Close the open block, and aim the next by two steps of the power method."""
         means, sums = (rows[1:] for rows in self._with_the_open_block())
-        scale, widest = pace / jnp.mean(pace), self.directions[0]
-        path = _centred(means, sums[:, 1, 0]) / scale[None]
+        widest, path = self.directions[0], _centred(means, sums[:, 1, 0]) / scale[None]
         for _ in range(2):
             along = unit(jnp.sum(path * widest[None], axis=1))
             widest = unit(jnp.sum(path * along[:, None], axis=0))

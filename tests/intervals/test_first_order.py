@@ -13,6 +13,8 @@ from sajax import Reason, power_schedule
 from sajax.intervals.scaling import critical_value
 
 RUNS, STEPS = 200, 8000
+SHARED = np.array([[1.0, 0.0], [1.0, 0.0]])
+TWINS = np.array([[1.0, 0.995], [0.995, 1.0]])
 REGULAR = {
     "matrix": np.array([[2.0, 0.5], [0.5, 1.0]]),
     "mixing": np.eye(2),
@@ -34,13 +36,18 @@ def oracle(**changes):
     return jax.tree_util.Partial(operator, settings)
 
 
+def onto_ball(radius, x):
+    return x * jnp.minimum(jnp.asarray(radius, x.dtype) / jnp.linalg.norm(x), 1)
+
+
 def solve(
     steps=STEPS, gain=(1.0, 0.505), start=1.0, floors=(-1e9, -1e9), tolerance=None, **changes
 ):
-    """Averaged SGD, with one box before the interval and one after it."""
+    """Averaged SGD, with a ball and a box before the interval, and a box after it."""
     before, after = (sajax.project_box(floor, 1e9) for floor in floors)
+    ball = sajax.project(jax.tree_util.Partial(onto_ball, np.float64(changes.pop("radius", 1e9))))
     sgd = sajax.robbins_monro(power_schedule(*gain))
-    optimizer = sajax.chain(sgd, before, sajax.confidence(memory=1), after)
+    optimizer = sajax.chain(sgd, ball, before, sajax.confidence(memory=1), after)
     options = {"steps": steps, "replications": RUNS, "marks": 0, "tolerance": tolerance}
     return sajax.run(optimizer, oracle(**changes), np.full(2, start), jax.random.key(0), **options)
 
@@ -77,6 +84,21 @@ def test_covers_far_from_the_origin():
     assert 1 <= ratio < 1.1  # Rounding outward adds 0.002 to about 0.05.
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"matrix": np.eye(2), "mixing": SHARED, "root": [0.0, 0.5]},
+        {"matrix": [[0.6, 0.4], [0.4, 0.6]], "root": [0.0, 0.5]},  # About 30 relaxations.
+        {"matrix": np.eye(2), "mixing": np.diag([1e3, 1e-3]), "root": [0.0, 1.0]},
+        {"radius": 1.0, "root": [0.0, 0.5]},  # The ball holds only the first steps back.
+    ],
+)
+def test_covers_a_problem_that_only_looks_irregular(options):
+    interval = solve(**options).interval()
+    assert interval.bounded.mean() >= 0.95
+    assert coverage(interval, np.array(options["root"])) >= 0.9  # Three standard errors.
+
+
 def test_a_distant_start_widens_the_interval():
     assert coverage(solve(start=300.0).interval()) >= 0.95
 
@@ -95,6 +117,9 @@ def test_a_distant_start_widens_the_interval():
         ({"floors": (0.5, -1e9)}, Reason.BOUND),
         ({"floors": (-1e9, 0.5)}, Reason.BOUND),
         ({"floors": (0.0, -1e9)}, Reason.BOUND),
+        ({"radius": 1.0, "root": [1.2, 1.6]}, Reason.BOUND),
+        ({"matrix": TWINS, "mixing": np.linalg.cholesky(TWINS), "root": [0, 1]}, Reason.UNSETTLED),
+        ({"matrix": np.ones((2, 2)), "mixing": SHARED, "root": [0, 3]}, Reason.FLAT),
         ({"gain": (0.01, 0.6), "start": 100.0}, Reason.UNSETTLED),
         ({"gain": (0.05, 0.0)}, Reason.STEP_SIZE),
         ({"gain": (50.0, 1.0, 50.0)}, Reason.STEP_SIZE),
@@ -173,7 +198,7 @@ def test_a_plain_loop_gives_the_formula_on_any_pytree():
 def test_memory_is_linear_and_a_large_covariance_is_refused():
     optimizer = sajax.polyak_ruppert(power_schedule(1.0, 0.7), "uniform", intervals=True)
     state = jax.eval_shape(optimizer.init, jnp.zeros(10_000))
-    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 50 * 10_000
+    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 51 * 10_000
     with pytest.raises(ValueError, match="at most 1,000"):
         sajax.covariance(state, oracle(), 0)
 

@@ -40,8 +40,8 @@ def test_is_unbounded_at_a_kink_and_on_a_bound():
 @pytest.mark.parametrize("pairs", [1, 2, 3])
 def test_the_check_splits_a_kink_from_a_parabola(pairs):
     stencil = Inspected(sajax.fabian_design(pairs))
-    u, weights = map(np.asarray, stencil.draw(None, jnp.float32))
-    rise, kink = stencil.rises(jnp.asarray(7 + 5 * u + 3 * u**2 + 2 * np.abs(u))[None])
+    u, weights = map(np.asarray, jax.jit(lambda: stencil.draw(None, jnp.float32))())
+    rise, kink = jax.jit(Inspected.rises)(stencil, (7 + 5 * u + 3 * u**2 + 2 * np.abs(u))[None])
     np.testing.assert_allclose([rise[0], kink[0], weights @ u], [5, 2, 1], rtol=1e-4)
 
 
