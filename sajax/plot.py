@@ -27,6 +27,8 @@ Named: TypeAlias = T | Mapping[str, T]
 _GUIDE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 0.8}
 _CONTOUR_POINTS = 101
 
+__all__ = ["coverage", "errors", "heat_map", "paths", "slopes", "solvability"]
+
 
 def errors(
     curves: Named[Curve],

@@ -17,14 +17,14 @@ class Method:
         keyword: Under which `update` takes the oracle. None if it is given gradients.
         build: `(gain, **options)` to a transform. A gain of 0.1 suits a Hessian near the identity.
         cost: From the dimension to the observations of each of the first seven steps.
-        shares_keys: Whether all of a step's observations are meant to have one key.
+        keys: How many keys a step's observations are meant to share, if they are not all distinct.
     """
 
     name: str
     keyword: str | None
     build: Callable
     cost: Callable = lambda dim: 1
-    shares_keys: bool = False
+    keys: int | None = None
 
     @property
     def options(self):
@@ -48,11 +48,11 @@ def _given(name, build, *then):
     return Method(name, None, lambda gain: sajax.chain(build(_eta(gain)), *then))
 
 
-def _operator(name, build, cost, shares_keys=False, **fixed):
+def _operator(name, build, cost, keys=None, **fixed):
     def built(gain, **options):
         return build(_eta(gain), **fixed, **options)
 
-    return Method(name, "operator_fn", built, lambda dim: cost, shares_keys)
+    return Method(name, "operator_fn", built, lambda dim: cost, keys)
 
 
 def _value(name, build, cost, width=WIDTH):
@@ -85,7 +85,7 @@ METHODS = [
     ),
     _operator("extragradient", sajax.extragradient, 2, lookahead_step_size=0.2),
     _operator("implicit_least_squares", sajax.implicit_least_squares, 1),
-    _operator("implicit_sgd", sajax.implicit_sgd, 3, shares_keys=True, trials=2),
+    _operator("implicit_sgd", sajax.implicit_sgd, 3, keys=1, trials=2),
     _value("kiefer_wolfowitz", sajax.kiefer_wolfowitz, lambda dim: 2 * dim),
     _fabian("fabian_fixed", 2, lambda dim: 6 * dim),
     _fabian("fabian_growing", None, lambda dim: 2 * dim),
@@ -95,6 +95,10 @@ METHODS = [
     # Normal directions reach six widths, and a star of them keeps that far from a bound.
     _value("forward_gaussian", _paired(sajax.gaussian(3), sajax.one_sided()), lambda dim: 4, 0.04),
 ]
+# It has no gain, and its smallest step is four lines of three points and one point more.
+ADAPTIVE = Method(
+    "adaptive", "value_fn", lambda gain, **kw: sajax.adaptive(budget=60, **kw), lambda dim: 13, 4
+)
 GRADIENT_METHODS, OPERATOR_METHODS, VALUE_METHODS = (
     [method for method in METHODS if method.keyword == keyword]
     for keyword in (None, "operator_fn", "value_fn")

@@ -10,12 +10,13 @@ import optax
 import pytest
 
 import sajax
-from tests.catalogue import METHODS, VALUE_METHODS
+from tests.catalogue import ADAPTIVE, METHODS, VALUE_METHODS
 
 STEPS, DIM, GAIN = 4, 3, 0.1
 BOUNDS = (-0.7, 1.1)
-every_method = pytest.mark.parametrize("method", METHODS, ids=str)
-every_value_method = pytest.mark.parametrize("method", VALUE_METHODS, ids=str)
+ALL = [*METHODS, ADAPTIVE]
+every_method = pytest.mark.parametrize("method", ALL, ids=str)
+every_value_method = pytest.mark.parametrize("method", [*VALUE_METHODS, ADAPTIVE], ids=str)
 
 
 def start():
@@ -46,7 +47,8 @@ def noisy(method, log=None):
     def value(params, key):
         if log is not None:
             jax.debug.callback(log, flat(params), jax.random.key_data(key))
-        return bowl(params) + 0.01 * jax.random.uniform(key) * (1 + flat(params).sum())
+        # No parabola, on which an adaptive method would have only rounding errors to learn from.
+        return bowl(params) + 0.03 * jax.random.uniform(key) * jnp.sin(3 * flat(params)).sum()
 
     return value if method.keyword == "value_fn" else jax.grad(value)
 
@@ -99,7 +101,7 @@ def test_makes_the_observations_that_it_counts_with_distinct_keys_inside_its_bou
     points, keys = zip(*loop.calls, strict=True)
     assert len(points) == STEPS * method.cost(DIM)
     assert len(points) == sajax.count_observations(build(method), start(), STEPS)
-    assert len(set(keys)) == (STEPS if method.shares_keys else len(keys))
+    assert len(set(keys)) == STEPS * (method.keys or method.cost(DIM))
     if "bounds" in method.options:
         assert BOUNDS[0] <= float(np.min(points)) <= float(np.max(points)) <= BOUNDS[1]
 
@@ -109,7 +111,7 @@ def test_descends_and_takes_a_new_gain_without_a_new_trace(method):
     loop = loop_of(method)
     (first, state), (second, _) = (loop(build(method, g), jax.random.key(0)) for g in (GAIN, 0.05))
     assert loop.traces == 1
-    assert not np.allclose(flat(first), flat(second))
+    assert method is ADAPTIVE or not np.allclose(flat(first), flat(second))
     assert bowl(first) < bowl(start())
     assert sajax.status(state, first) == sajax.Status.OK
 
@@ -137,18 +139,27 @@ def test_session_agrees_with_the_plain_loop_and_so_with_run(method):
     keys = jax.random.wrap_key_data(jnp.array([key for _, key in loop.calls], jnp.uint32))
     noises = np.array(_uniforms(jnp.pad(jax.random.key_data(keys), ((0, 99 - len(keys)), (0, 0)))))
     session = sajax.Session(build(method), start(), key)
-    for _ in range(STEPS):
-        values = []
-        for point in session.ask()[0]:
-            x = np.r_[point["a"], point["b"][0]]
-            # The noise of the loop's call at this point. Repeated points are averaged alike.
-            same = np.flatnonzero(np.abs(points - x).max(1) < 1e-5)
-            assert len(same), "the session asked for a point that the loop did not"
-            points[same[0]] = np.inf
-            values.append(np.sum((x - 0.25) ** 2) / 2 + 0.01 * noises[same[0]] * (1 + x.sum()))
-        session.tell(values)
+    for seen, drawn in zip(
+        np.split(points, STEPS), np.split(noises[: len(points)], STEPS), strict=True
+    ):
+        asked, seeds = session.ask()
+        asked = np.array([np.r_[point["a"], point["b"][0]] for point in asked])
+        noise = noise_of_each_seed(asked, seeds, seen, drawn)
+        wiggles = 0.03 * np.array([noise[seed] for seed in seeds]) * np.sin(3 * asked).sum(1)
+        session.tell(np.sum((asked - 0.25) ** 2, axis=1) / 2 + wiggles)
     assert session.observations == len(points)
     np.testing.assert_allclose(flat(session.params), flat(params), atol=2e-5)
+
+
+def noise_of_each_seed(asked, seeds, seen, drawn):
+    """The noise of the loop's call at the same point. The log of its calls is in no order."""
+    same = np.abs(asked[:, None] - seen[None]).max(2) < 1e-5
+    assert same.any(1).all(), "the session asked for a point that the loop did not"
+    noise = {}
+    for row in np.argsort(same.sum(1)):  # A point that comes once tells its seed's noise for sure.
+        if seeds[row] not in noise:
+            noise[seeds[row]] = next(x for x in drawn[same[row]] if x not in noise.values())
+    return noise
 
 
 @jax.jit
@@ -174,7 +185,7 @@ def test_keeps_mixed_dtypes_under_vmap_and_lowers_for_accelerators_at_full_preci
     assert products or method.name != "second_order_spsa"
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if m.keyword], ids=str)
+@pytest.mark.parametrize("method", [m for m in ALL if m.keyword], ids=str)
 def test_passes_on_the_keywords_that_the_oracle_names(method):
     received = []
 
@@ -190,7 +201,7 @@ def test_passes_on_the_keywords_that_the_oracle_names(method):
     assert set(received) == {7}
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if m.options], ids=str)
+@pytest.mark.parametrize("method", [m for m in ALL if m.options], ids=str)
 def test_refuses_a_start_outside_its_bounds(method):
     with pytest.raises(ValueError, match="outside `bounds`"):
         build(method).init(np.array([2.0]))

@@ -66,3 +66,8 @@ def test_reverse_mode_through_100_000_steps_keeps_few_states():
     memory = jax.jit(jax.grad(loss)).lower(1.0).compile().memory_analysis().temp_size_in_bytes
     every_iterate = steps * jnp.ones(dimension).nbytes
     assert memory < every_iterate / 10
+
+
+def test_a_whole_run_lowers_for_accelerators():
+    exported = jax.export.export(jax.jit(final_error), platforms=("cuda", "tpu"))(jnp.ones(4))
+    assert [result.shape for result in exported.out_avals] == [()]

@@ -10,14 +10,14 @@ PATIENCE_SECONDS = 3.0
 @contextlib.contextmanager
 def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that reports the observations so far. `show=None` waits, then shows."""
-    due = time.monotonic() + (0 if show else PATIENCE_SECONDS)
-    bar = None
+    bar = due = None
 
     def report(done: int) -> None:
-        nonlocal bar
+        nonlocal bar, due
+        due = due or time.monotonic() + PATIENCE_SECONDS  # From now: compiling is not the work.
         if bar is not None:
             bar.update(done - bar.n)
-        elif show or (show is None and done < total and time.monotonic() > due):
+        elif show or (show is None and done < total and time.monotonic() >= due):
             from tqdm import tqdm  # Here, to keep `import sajax` light.
 
             bar = tqdm(total=total, initial=done, unit="obs", unit_scale=True, leave=False)
