@@ -14,15 +14,17 @@ from sajax.methods.adaptive.step import Pace
 
 # In the typical steepness, no line counts as further from the median than this many e-folds.
 MOST_FOLDS = 3.0
-# A line that failed counts as this many times steeper than is typical, which turns probes away.
-FAILED_STEEPNESS = 2.5
+# At a saddle, this share of the typical steepness stands for the curvature's size.
+SADDLE_SHARE = 0.1
+# A line that failed at its outer end counts as this many times steeper, which turns probes away.
+FAILED_STEEPNESS = 2.0
 
 
 class Curvatures(NamedTuple):
     """One batch's evidence on the curvature.
 
     Attributes:
-        basis: The directions.
+        directions: Those of the lines, for a full metric.
         gain: The say that this batch has.
         weights: Those of the lines.
         noise: The noise of a value.
@@ -35,7 +37,7 @@ class Curvatures(NamedTuple):
         change: The change of the gradient over it, with the size of its error `change_error`.
     """
 
-    basis: Basis
+    directions: jax.Array
     gain: jax.Array
     weights: jax.Array
     noise: jax.Array
@@ -51,40 +53,43 @@ class Curvatures(NamedTuple):
     change: jax.Array
     change_error: jax.Array
 
+    @property
+    def unit(self) -> jax.Array:
+        """A positive size for the curvature, also at a saddle, where the mean is 0."""
+        return jnp.maximum(jnp.abs(self.mean), SADDLE_SHARE * self.typical)
+
 
 def read_curvatures(
     design: Design, lines: Lines, basis: Basis, slope: Slope, pace: Pace
 ) -> Curvatures:
+    """The evidence, once `pace` has taken in the batch."""
     stencil = design.stencil
-    secant_norm = float(np.linalg.norm(stencil.curvatures[0]))
-    error = slope.noise * secant_norm
+    error = slope.noise * stencil.secant_error
     logs = jnp.log(lines.steepness + error)
     middle = sizes.median(logs, lines.usable)
     logs = jnp.clip(logs, middle - MOST_FOLDS, middle + MOST_FOLDS)
     typical = jnp.exp(sizes.mean(logs, lines.usable))
+
+    steepness = lines.steepness * FAILED_STEEPNESS ** jnp.clip(2 * lines.edges, -1, 1)
 
     local = sizes.dot(lines.curvatures, slope.shares)
     local_error = slope.noise * jnp.linalg.norm(sizes.dot(slope.shares, stencil.curvatures))
     third = min(1, stencil.terms - 1)
     cubic = sizes.rms(lines.slopes[:, third]) / float(np.linalg.norm(stencil.slopes[third]))
     return Curvatures(
-        basis=basis,
+        directions=jax.vmap(basis.embed)(basis.frame) if design.dense else basis.frame,
         gain=pace.gain,
         weights=lines.weights,
         noise=slope.noise,
-        steepness=jnp.where(
-            lines.usable,
-            lines.steepness * FAILED_STEEPNESS ** (2 * jnp.clip(lines.edges, -0.5, 0.5)),
-            FAILED_STEEPNESS * typical,
-        ),
+        steepness=jnp.where(lines.usable, steepness, FAILED_STEEPNESS * typical),
         error=error,
         typical=typical,
         local=local,
         local_error=local_error,
         mean=sizes.ratio(jnp.sum(lines.weights * local), lines.weights.sum()),
         mean_error=local_error * pace.calm / design.lines**0.5,
-        skew=sizes.beyond(cubic, slope.noise) * secant_norm / typical,
+        skew=sizes.beyond(cubic, slope.noise) * stencil.secant_error / typical,
         step=pace.step,
         change=basis.embed(slope.gradient) - pace.gradient,
-        change_error=2 * design.span**0.5 * sizes.hypot(2**0.5 * slope.error, slope.bias),
+        change_error=2 * design.span**0.5 * sizes.hypot(2**0.5 * slope.safe_error, slope.bias),
     )

@@ -56,16 +56,21 @@ class Stencil:
         def fit(degree: int) -> np.ndarray:
             return np.linalg.pinv(np.vander(nodes, degree + 1, increasing=True))
 
-        slopes = [fit(2 * k + 1)[1] for k in range(radii)]
+        slopes = np.diff([fit(2 * k + 1)[1] for k in range(radii)], axis=0, prepend=0)
         curvatures = [2 * fit(min(2 * k + 2, 4))[2] for k in range(radii)]
         # One radius cannot tell a parabola from anything else.
         top = fit(2 * radii)[-1] * (radii > 1)
-        gains = (np.diff(rows, axis=0, prepend=0) for rows in (slopes, curvatures))
-        return cls(nodes, next(gains), next(gains), top / (np.linalg.norm(top) or 1))
+        top = top / (np.linalg.norm(top) or 1)
+        return cls(nodes, slopes, np.diff(curvatures, axis=0, prepend=0), top)
 
     @property
     def terms(self) -> int:
         return len(self.slopes)
+
+    @property
+    def secant_error(self) -> float:
+        """The standard error of the best parabola's curvature, for a noise of 1."""
+        return float(np.linalg.norm(self.curvatures[0]))
 
     @property
     def reach(self) -> float:
@@ -104,7 +109,7 @@ class Design:
 
     @property
     def columns(self) -> int:
-        """The points of a line. For a diagonal metric, a pair on an axis comes after them."""
+        """The points of a line. Any pair on an axis comes last."""
         return self.stencil.nodes.size + 2 * self.axes
 
     @property

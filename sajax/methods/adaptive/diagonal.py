@@ -15,10 +15,10 @@ import numpy as np
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.curvature import FAILED_STEEPNESS, Curvatures
 from sajax.methods.adaptive.design import Basis, Design
-from sajax.methods.adaptive.lines import differences, steepness
+from sajax.methods.adaptive.lines import SLOPE_STEEPNESS, differences
 
 # A pair on an axis lies far enough out to rise by this many noises, if the lines reach that far.
-AXIS_RISE = 20.0
+AXIS_RISE = 30.0
 # An axis is left alone while its steepness is right within this many e-folds: the curvature at one
 # point of the way is a poor guide to that at the end.
 AXIS_SLACK = 0.5
@@ -27,8 +27,11 @@ MOST_STRETCH = 12.0
 # Steps meet more curvature than random lines do, or less. The factor stays within these limits,
 LEAST_CORRECTION = 0.5
 MOST_CORRECTION = 30.0
-# and each step that promised a decrease well over the noise has this say in it.
+# and a step has this say in it, if it promised a decrease of well over this many noises.
 CORRECTION_SAY = 0.5
+PROMISE_NOISES = 4.0
+# Otherwise it fades towards 1, by this power a sweep.
+CORRECTION_FADING = 0.9
 
 
 class Diagonal(NamedTuple):
@@ -109,8 +112,10 @@ class Diagonal(NamedTuple):
         base = jnp.maximum(jnp.maximum(curvature, seen.typical / 2), seen.mean_error)
         met = sizes.ratio(2 * (rise + promise), base * jnp.sum(seen.step**2))
         met = jnp.clip(jnp.where(jnp.isfinite(met), met, 1), LEAST_CORRECTION, MOST_CORRECTION)
-        say = CORRECTION_SAY * sizes.signal_share(promise, 4 * seen.noise)
-        correction = self.correction ** ((1 - say) * 0.9 ** (1 / design.blocks)) * met**say
+        say = CORRECTION_SAY * sizes.signal_share(promise, PROMISE_NOISES * seen.noise)
+        correction = (
+            self.correction ** ((1 - say) * CORRECTION_FADING ** (1 / design.blocks)) * met**say
+        )
         reach = design.stencil.reach
         radius = jnp.clip(
             jnp.sqrt(AXIS_RISE * seen.noise / seen.typical), reach / design.dim**0.5, reach
@@ -123,10 +128,11 @@ class Diagonal(NamedTuple):
         return metric, self._stretch(design, seen, values[: design.span])
 
     def _stretch(self, design: Design, seen: Curvatures, values: jax.Array) -> jax.Array:
+        """Bring this step's axes towards the lines' steepness, as far as the noise allows."""
         pairs = differences(values[:, -2:], values[:, 0])
         usable = jnp.isfinite(values[:, -2:] - values[:, :1]).all(axis=1)
         error, expected = 6**0.5 * seen.noise, seen.typical * self.radius**2
-        found = steepness(pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1])
+        found = jnp.abs(pairs.sum(axis=1)) + SLOPE_STEEPNESS * jnp.abs(jnp.diff(pairs)[:, 0]) / 2
         found = jnp.where(usable, found, FAILED_STEEPNESS * expected)
         logs = jnp.log(expected + error) - jnp.log(found + error)
         logs = logs / (1 + (2 * error / jnp.maximum(found, expected)) ** 2)

@@ -19,13 +19,19 @@ class Fold(NamedTuple):
     Attributes:
         slope: dx/dz there.
         bend: Half of d²x/dz².
-        period: √w, the range of z over which the box is crossed, up to a factor of π/2.
+        period: √w. Over π/2 times that, z crosses the box.
+        clearance: About how far in z the nearest bound is.
     """
 
     slope: jax.Array
     bend: jax.Array
-    period: jax.Array
+    period: jax.Array | None
     clearance: jax.Array
+
+    @classmethod
+    def absent(cls, x: jax.Array) -> "Fold":
+        """For no bounds at all: z is x, and no sine need be compiled."""
+        return cls(jnp.ones_like(x), jnp.zeros_like(x), None, jnp.full_like(x, jnp.inf))
 
     @classmethod
     def at(cls, x: jax.Array, lower: jax.Array, upper: jax.Array) -> "Fold":
@@ -63,5 +69,7 @@ class Fold(NamedTuple):
         return (self.slope == 0) & (self.bend == 0)
 
     def _turn(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.period is None:
+            return z, jnp.ones_like(z)
         angle = z / self.period
         return z * jnp.sinc(angle / jnp.pi), jnp.cos(angle)

@@ -8,23 +8,26 @@ import jax.numpy as jnp
 
 from sajax.base import Params
 from sajax.intervals.interface import Margin, Reason, reason_if
-from sajax.methods.adaptive import sizes, width
+from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.dense import Dense
-from sajax.methods.adaptive.design import Design
+from sajax.methods.adaptive.design import RADII, Design
 from sajax.methods.adaptive.fold import Fold
 from sajax.methods.adaptive.learning import Model
 from sajax.methods.adaptive.order import Slope
 
-# The standard error is raised by this factor, for the errors of the Hessian and of the noise level.
-CAUTION = 1.25
-# The bias beyond the highest term is taken to be at most this share of that term.
-REMAINDER = 0.5
+# The standard error is raised by this factor. It covers the errors of the Hessian and of the noise,
+# and a bias that is too small to be seen, which is up to about one standard error.
+CAUTION = 1.6
+# The bias beyond the highest correction is taken to be at most this share of that correction.
+REMAINDER = 1.0
 # The iterate must have been averaging for this many steps.
 LEAST_AGE = 8.0
 # The solution must lie this many standard errors from any bound, in the folded coordinates.
 BOUND_ERRORS = 4.0
-# At a kink, the highest even term is over this many times its allowed share of the curvature.
-KINK_FACTOR = 3.0
+# At a kink the roughness is over this share of the curvature, at any width.
+KINK_SHARE = 0.15
+# A kink is ruled out if the roughness is this many standard errors below that.
+KINK_ERRORS = 2.0
 
 
 class Accuracy(NamedTuple):
@@ -60,16 +63,17 @@ def assess(
 ) -> tuple[jax.Array, jax.Array]:
     """The allowance for the bias in the folded coordinates, and the reason against an interval."""
     metric, pace, profile = model.metric, model.pace, model.profile
-    if not isinstance(metric, Dense) or design.stencil.terms < 3:
-        return error, jnp.int32(Reason.TOO_SHORT)
-    means = model.memory.means
-    bias = jnp.abs(metric.offset(metric.newton(REMAINDER * slope.shares[-1] * means[-1])))
-    rough = jnp.abs(profile.roughness) > KINK_FACTOR * width.EVEN_SHARE * jnp.abs(profile.curvature)
-    near = ~fold.pinned & (fold.slope < 2 * BOUND_ERRORS * jnp.abs(fold.bend) * error)
+    if not isinstance(metric, Dense) or design.stencil.terms < len(RADII):
+        return jnp.zeros_like(error), jnp.int32(Reason.TOO_SHORT)
+    correction = slope.shares[-1] * model.memory.means[-1]
+    bias = REMAINDER * jnp.abs(metric.offset(metric.newton(correction)))
+
+    roughness_error = slope.noise * pace.calm / design.lines**0.5
+    roughness = jnp.abs(profile.roughness) + KINK_ERRORS * roughness_error
     reasons = [
-        reason_if(rough, Reason.KINK),
-        reason_if(pace.age < LEAST_AGE, Reason.UNSETTLED),
-        reason_if(metric.flat, Reason.FLAT),
-        reason_if(near, Reason.BOUND),
+        reason_if(roughness > KINK_SHARE * profile.curvature, Reason.KINK),
+        reason_if((pace.age < LEAST_AGE) | (pace.drift > 1), Reason.UNSETTLED),
+        reason_if(metric.hessian.flat, Reason.FLAT),
+        reason_if(~fold.pinned & (fold.clearance < BOUND_ERRORS * error), Reason.BOUND),
     ]
     return bias, jnp.stack(reasons).max()

@@ -1,39 +1,28 @@
-"""The adaptive method as an optax transform: its state, its probes and its first widths."""
+"""The adaptive method as an optax transform: its state and its probes."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees, vectors
+from sajax import arguments, precision
 from sajax.base import Params, Transform, as_transform, pytree, static
 from sajax.bounds import Bounds, Box, as_box
 from sajax.health import Status, code_if
 from sajax.intervals.interface import Reason
 from sajax.masks import Mask, as_mask
-from sajax.methods.adaptive import interval, learning, sizes
+from sajax.methods.adaptive import interval, scales
 from sajax.methods.adaptive.design import Basis, Design, choose_design
 from sajax.methods.adaptive.diagonal import Diagonal
-from sajax.methods.adaptive.fold import Fold
+from sajax.methods.adaptive.learning import Batch, Model, decide
+from sajax.methods.adaptive.space import Space
 from sajax.observers import Probes, observer_from, step_key
 
-# The first width of a coordinate, as a share of its scale.
-FIRST_WIDTH = 0.15
-# Coordinates share one scale, the start's, except those that start over this many times smaller.
-NEGLIGIBLE = 1e-7
-CHANCE_SPREAD = 1.4
-# Widths count as wide from this share of the scale, or of 1 if that is more.
-WIDE = 0.45
-# No width is over this many times the scale, or 1 if that is more,
-MOST_WIDTH = 3e3
-RUNAWAY = 1e6
-# or under this many times epsilon × |x|, below which the probes would differ by their rounding.
-LEAST_WIDTH = 4.0
 # After this many useless batches on end, the status says that the objective fails.
 PATIENCE = 3
-FOLD_REACH = 0.55
-FOLD_SHARE = 0.015
 
 
 class AdaptiveState(NamedTuple):
@@ -42,20 +31,21 @@ class AdaptiveState(NamedTuple):
     Attributes:
         count: The steps taken.
         failures: How many observations were NaN or infinite.
-        widths: How far the inner probes lie from the iterate, as a pytree like the parameters.
+        widths: How far the inner probes lay from the iterate, as a pytree like the parameters.
         accuracy: What `sajax.interval` reads.
         model: What has been learnt of the objective.
         scales: The scale of each free coordinate, as the start suggests it.
         error: The standard error of each, in the folded coordinates.
         residual: The part of the last move that rounding lost.
-        setbacks: How many batches on end were of no use.
+        setbacks: How many batches on end had failed values and were of no use.
+        far: Whether the iterate is far beyond those scales.
     """
 
     count: jax.Array  # type: ignore[assignment]
     failures: jax.Array
     widths: Params
     accuracy: interval.Accuracy
-    model: learning.Model
+    model: Model
     scales: jax.Array
     error: jax.Array
     residual: list[jax.Array]
@@ -73,9 +63,9 @@ class AdaptiveState(NamedTuple):
         return (self.model.pace.drift <= 1) & (self.model.pace.age > 0)
 
     def status_code(self) -> jax.Array:
-        failing = (self.failures > 0) & (self.setbacks >= jnp.minimum(self.count, PATIENCE))
-        running = code_if(self.far & ~self.settled, Status.DIVERGED)
-        return jnp.maximum(code_if(failing, Status.NONFINITE), running)
+        failing = self.setbacks >= jnp.clip(self.count, 1, PATIENCE)
+        running = self.far & ~self.settled
+        return jnp.maximum(code_if(failing, Status.NONFINITE), code_if(running, Status.DIVERGED))
 
 
 @pytree
@@ -85,24 +75,28 @@ class _Adaptive:
     budget: int | None = static()
 
     def init(self, params: Params) -> AdaptiveState:
+        space = Space(params, self.mask, self.box)
+        if space.dim == 0:
+            raise ValueError("`mask` leaves no parameter free.")
         if self.box is not None:
             self.box.check_start(params)
-        design, (lower, upper) = self._design(params), self._limits(params)
-        x = self._flatten(params)
-        scales = jnp.minimum(_scales(x), upper - lower)
-        fold = Fold.at(_inward(x, scales, lower, upper), lower, upper)
-        widths = fold.offset_for(FIRST_WIDTH * scales)
+        design, guess = (
+            choose_design(space.dim, self.budget),
+            scales.guess(space.vector, *space.limits),
+        )
+        fold = space.fold(scales.inward(space.vector, guess, *space.limits))
+        widths = scales.first_widths(design, fold, guess)
         centre = jax.tree.map(precision.widen, params)
-        zeros = [precision.working_zeros(params) for _ in range(2)]
+        zeros = (precision.working_zeros(params) for _ in range(2))
         return AdaptiveState(
             count=jnp.int32(0),
             failures=jnp.int32(0),
-            widths=self._pad(fold.extent(widths), params),
+            widths=space.spread(scales.distances(design, fold, widths)),
             accuracy=interval.Accuracy(jnp.int32(Reason.TOO_SHORT), centre, *zeros),
-            model=learning.Model.start(design, widths * design.dim**0.5),
-            scales=scales,
-            error=jnp.zeros_like(x),
-            residual=precision.working_zeros(self.mask.take(params)),
+            model=Model.start(design, widths),
+            scales=guess,
+            error=jnp.zeros_like(guess),
+            residual=precision.working_zeros(space.free),
             setbacks=jnp.int32(0),
             far=jnp.array(False),
         )
@@ -117,118 +111,51 @@ class _Adaptive:
         **extra_args: Any,
     ) -> tuple[Params, AdaptiveState]:
         arguments.require_params(params, "adaptive")
-        design, limits, given = self._design(params), self._limits(params), self._flatten(params)
-        x = jnp.where(state.count == 0, _inward(given, state.scales, *limits), given)
-        fold, root = Fold.at(x, *limits), design.dim**0.5
-
+        space = Space(params, self.mask, self.box)
+        design, given = choose_design(space.dim, self.budget), space.vector
+        x = jnp.where(state.count == 0, scales.inward(given, state.scales, *space.limits), given)
+        fold, gain = space.fold(x), state.model.pace.gain
         basis_key, noise_key = jax.random.split(step_key(key, state.count))
-        gain = state.model.pace.gain
         metric, basis = state.model.metric.basis(design, state.count, gain, basis_key)
         model = state.model._replace(metric=metric)
 
-        def place(offset: jax.Array) -> Params:
-            point = jnp.clip(x + self._shift(fold, metric.offset(offset)), *limits)
-            free = self.mask.take(params)
-            return self.mask.put(trees.cast_like(vectors.unravel(point, free), free), params)
+        def place(step: jax.Array) -> Params:
+            return space.point(x + fold.shift(metric.offset(step)))
 
         probes = _probes(design, model, basis, place, noise_key)
-        values = observer_from(extra_args, "value_fn").values(probes).ravel()
-        values = _narrow(values, x.dtype)
+        values = _narrow(observer_from(extra_args, "value_fn").values(probes).ravel(), x.dtype)
+        failures = jnp.sum(~jnp.isfinite(values), dtype=jnp.int32)
 
-        widths, usual = fold.extent(metric.widths / root), jnp.maximum(state.scales, 1)
-        wide = sizes.mean(jnp.log(widths / (WIDE * usual)), ~fold.pinned) > 0
-        grid = values[:-1].reshape(design.lines, -1)
-        decision, slope, useful = learning.decide(design, model, basis, grid, values[-1], wide)
+        distances = scales.distances(design, fold, metric.widths)
+        wide = scales.are_wide(distances, state.scales)
+        batch = Batch(basis, values[:-1].reshape(design.lines, -1), values[-1], wide)
+        decision, slope, useful = decide(design, model, batch)
         move = metric.offset(decision.move)
-        shift = x - given + self._shift(fold, move)
-        updates, residual = self._updates(shift, state.residual, params)
+        shift = x - given + fold.shift(move)
+        updates, residual = space.updates(shift, state.residual)
 
-        after = Fold.at(given + shift, *limits)
-        least = (
-            self._resolution(params)
-            * LEAST_WIDTH
-            * (jnp.abs(x) + self._resolution(params) * state.scales)
-        )
-        most = jnp.maximum(
-            after.clearance * FOLD_REACH / design.stencil.reach, jnp.sqrt(FOLD_SHARE * state.scales)
-        )
-        most = jnp.where(
-            after.pinned,
-            1,
-            jnp.minimum(
-                after.offset_for(MOST_WIDTH * usual + jnp.minimum(jnp.abs(x), 1e9 * usual)), most
-            ),
-        )
-        width_limits = root * jnp.minimum(after.offset_for(least), most), root * most
-        error = jnp.where(
-            useful, interval.next_error(state.error, decision.model, slope, gain), state.error
-        )
-        bias, reason = interval.assess(design, decision.model, slope, error, after)
+        x = given + shift
+        signs, fold = fold.orientation(move), space.fold(x)
+        limits = scales.width_limits(design, fold, x, state.scales, space.epsilon)
+        error = interval.next_error(state.error, decision.model, slope, gain)
+        error = jnp.where(useful, error, state.error)
+        bias, reason = interval.assess(design, decision.model, slope, error, fold)
         centre = jax.tree.map(precision.widen, optax.apply_updates(params, updates))
-        spreads = (self._pad(after.extent(size), params) for size in (error, bias))
+        margins = (space.spread(fold.extent(size)) for size in (error, bias))
+        accuracy = interval.Accuracy(reason, centre, *margins)
         return updates, AdaptiveState(
             count=optax.safe_increment(state.count),
-            failures=state.failures + jnp.sum(~jnp.isfinite(values), dtype=jnp.int32),
-            widths=self._pad(widths, params),
-            accuracy=interval.Accuracy(reason, centre, *spreads),
-            model=learning.carry_out(decision, width_limits, fold.orientation(move)),
+            failures=state.failures + failures,
+            widths=space.spread(distances),
+            # A batch of no use says nothing new of the accuracy.
+            accuracy=jax.tree.map(lambda a, b: jnp.where(useful, a, b), accuracy, state.accuracy),
+            model=decision.carry_out(limits, signs),
             scales=state.scales,
             error=error,
             residual=residual,
-            setbacks=jnp.where(useful, 0, state.setbacks + 1),
-            far=jnp.any(jnp.abs(x) > RUNAWAY * usual),
+            setbacks=jnp.where(useful | (failures == 0), 0, state.setbacks + 1),
+            far=scales.is_far(x, state.scales),
         )
-
-    def _design(self, params: Params) -> Design:
-        dim = trees.size(self.mask.take(params))
-        if dim == 0:
-            raise ValueError("`mask` leaves no parameter free.")
-        return choose_design(dim, self.budget)
-
-    def _flatten(self, params: Params) -> jax.Array:
-        return vectors.ravel(self.mask.take(params), self.mask.take(params))
-
-    def _pad(self, vector: jax.Array, params: Params) -> Params:
-        free = vectors.unravel(vector, self.mask.take(params))
-        return self.mask.put(free, precision.working_zeros(params))
-
-    def _limits(self, params: Params) -> tuple[jax.Array, jax.Array]:
-        free = self.mask.take(params)
-        if self.box is None:
-            lower, upper = [-jnp.inf] * len(free), [jnp.inf] * len(free)
-        else:
-            lower, upper = map(self.mask.take, self.box.limits(params))
-        return vectors.ravel(lower, free), vectors.ravel(upper, free)
-
-    def _resolution(self, params: Params) -> jax.Array:
-        free = self.mask.take(params)
-        return vectors.ravel([precision.epsilon(leaf) for leaf in free], free)
-
-    def _shift(self, fold: Fold, offset: jax.Array) -> jax.Array:
-        return offset if self.box is None else fold.shift(offset)
-
-    def _updates(
-        self, shift: jax.Array, residual: list[jax.Array], params: Params
-    ) -> tuple[Params, list[jax.Array]]:
-        free = self.mask.take(params)
-        moves, residual = precision.compensate_tree(free, vectors.unravel(shift, free), residual)
-        updates = self.mask.pad(moves, params)
-        return updates if self.box is None else self.box.confine(updates, params), residual
-
-
-def _scales(x: jax.Array) -> jax.Array:
-    """A first guess of each coordinate's scale. A 0 says nothing, and nor does a small accident."""
-    telling = jnp.abs(x) > NEGLIGIBLE * jnp.abs(x).max()
-    logs = jnp.log(jnp.where(telling, jnp.abs(x), 1))
-    offsets = jnp.where(telling, logs - sizes.mean(logs, telling), 0)
-    share = sizes.signal_share(jnp.sqrt(sizes.mean(offsets**2, telling)), CHANCE_SPREAD)
-    scales = jnp.exp(sizes.mean(logs, telling) + share * offsets)
-    return jnp.where(telling.any(), jnp.maximum(1.3 * scales, jnp.abs(x) / 3), 1)
-
-
-def _inward(x: jax.Array, scales: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-    """The start, moved off the bounds: on a fold, every slope is 0."""
-    return jnp.clip(x, lower + FIRST_WIDTH * scales, upper - FIRST_WIDTH * scales)
 
 
 def _narrow(values: jax.Array, dtype: Any) -> jax.Array:
@@ -239,7 +166,7 @@ def _narrow(values: jax.Array, dtype: Any) -> jax.Array:
 
 
 def _probes(
-    design: Design, model: learning.Model, basis: Basis, place: Any, key: jax.Array
+    design: Design, model: Model, basis: Basis, place: Callable[[jax.Array], Params], key: jax.Array
 ) -> Probes:
     """The lines, each with a stream of its own, and then the point where the last step began."""
     nodes = jnp.asarray(design.stencil.nodes, basis.frame.dtype)
@@ -249,11 +176,11 @@ def _probes(
 
     def point(index: jax.Array, _: jax.Array) -> Params:
         line, column = stream(index, _), index % design.columns
-        offset = basis.embed(basis.frame[line]) * nodes[column % nodes.size]
-        if isinstance(model.metric, Diagonal):
+        step = basis.embed(basis.frame[line]) * nodes[column % nodes.size]
+        if isinstance(model.metric, Diagonal) and design.axes:
             axis = model.metric.axis(design, line)
-            offset = jnp.where(column < nodes.size, offset, jnp.where(column % 2, axis, -axis))
-        return place(jnp.where(index == design.cost - 1, -model.pace.step, offset))
+            step = jnp.where(column < nodes.size, step, jnp.where(column % 2, axis, -axis))
+        return place(jnp.where(index == design.cost - 1, -model.pace.step, step))
 
     return Probes((design.cost, 1), point, stream, key)
 
@@ -266,7 +193,7 @@ def adaptive(
     Each step observes a few lines through the iterate, at up to three radii. It takes the slope
     along each at the order that the evidence calls for, and moves by
 
-        x ← x − gain · H⁻¹ g,    gain = 1.6 / (1.6 + steps since the iterate last drifted).
+        x ← x − gain · H⁻¹ g,    gain = 1.4 / (1.4 + steps since the iterate last drifted).
 
     The probes are as wide as they can be before the bias shows, and shaped so that the objective
     rises equally in every direction. The points of a line share a key, which helps if the oracle
@@ -289,5 +216,6 @@ def adaptive(
     >>> bool(jnp.abs(result.solution).max() < 0.01)
     True
     """
-    budget = None if budget is None else arguments.integer("budget", budget)
+    if budget is not None:  # Rounded to half octaves, so that similar budgets compile once.
+        budget = round(2 ** (round(2 * math.log2(arguments.integer("budget", budget))) / 2))
     return as_transform(_Adaptive(as_box(bounds), as_mask(mask), budget))

@@ -16,26 +16,34 @@ from sajax.methods.adaptive.design import Basis, Design
 from sajax.methods.adaptive.lines import Lines
 
 # A correction counts from this many standard deviations of its square above pure noise.
-GRAIN = 1.5
-SLOPE_BIAS = 0.7
 EVIDENCE = 0.8
+# A bias of this share of the gradient's own standard error is not worth a narrower width.
+TOLERABLE_BIAS = 0.7
+# The power of the width by which a running mean is taken to grow. For smooth functions it is 3 or
+# 5, and at a kink 1. Too high a power would hide a kink after every shrinkage.
+MEAN_POWER = 1.3
 
 
 class Memory(NamedTuple):
-    """What the slopes have shown so far.
+    """What the slopes have shown so far. `noise` explains the level, scatters and grain.
 
     Attributes:
-        level: The noise of one value at the iterate.
         means: The running mean of each term, as a gradient.
-        scatters: For each term, the noise of a value that would explain its spare lines.
-        scatter: Likewise for the slope in use.
+        level: The level.
+        scatters: The scatter of each term.
+        scatter: That of the slope in use.
+        grain: The grain.
     """
 
-    level: jax.Array
     means: jax.Array
+    level: jax.Array
     scatters: jax.Array
     scatter: jax.Array
     grain: jax.Array
+
+    def widened(self, factor: jax.Array) -> "Memory":
+        rest = (noise.at_width(size, self.level, factor) for size in self[2:])
+        return Memory(self.means * factor**MEAN_POWER, self.level, *rest)
 
 
 class Slope(NamedTuple):
@@ -43,20 +51,25 @@ class Slope(NamedTuple):
 
     Attributes:
         gradient: Within the step's subspace.
-        error: The standard error of each of its entries.
-        noise: The noise of a value, as far as it enters differences.
-        shares: How much of each term was kept.
+        shares: How much of each term it has.
+        error: The standard error of each of its entries, as the spare lines measure it.
+        pure_error: The part of that which is noise. With few spare lines it is the steadier.
+        noise: The noise that differs from point to point.
         bias: The size of the highest term's running mean, less its noise.
-        bias_error: The standard error of that mean.
+        bias_error: The standard error against which that is judged.
     """
 
     gradient: jax.Array
-    error: jax.Array
-    noise: jax.Array
-    pure_error: jax.Array
     shares: jax.Array
+    error: jax.Array
+    pure_error: jax.Array
+    noise: jax.Array
     bias: jax.Array
     bias_error: jax.Array
+
+    @property
+    def safe_error(self) -> jax.Array:
+        return jnp.maximum(self.error, self.pure_error)
 
 
 def estimate_slope(
@@ -64,48 +77,47 @@ def estimate_slope(
 ) -> tuple[Slope, Memory]:
     """The gradient. `calm` is the noise of a running mean over that of one reading."""
     norms = jnp.asarray(np.linalg.norm(design.stencil.slopes, axis=1), gain.dtype)
-    errors = norms * jnp.sqrt(jnp.sum(basis.solver**2) / design.span)  # For a noise of 1.
+    leverage = jnp.sqrt(jnp.sum(basis.solver**2) / design.span)
     terms = sizes.dot(basis.solver, lines.slopes).T
     residuals = lines.slopes.T - sizes.dot(terms, basis.frame.T)
     residuals = residuals * (design.lines / (design.lines - design.span)) ** 0.5
 
     level = noise.learn_level(memory.level, lines, gain)
-    scatters = jax.vmap(sizes.rms)(residuals) / norms
-    scatters = noise.learn_scatter(design, memory.scatters, scatters, lines, level, gain)
-    noises = noise.pure_noise(level, scatters, lines)
+
+    def learn(old: jax.Array, new: jax.Array) -> jax.Array:
+        return noise.learn_scatter(design, old, new, lines, level, gain)
+
+    scatters = learn(memory.scatters, jax.vmap(sizes.rms)(residuals) / norms)
+    noises = jnp.maximum(noise.pure(level, scatters), lines.rounding)
+    mean_errors = noises * norms * leverage * calm
 
     before = jax.vmap(basis.project)(memory.means)
-    after = jax.vmap(sizes.blend, (0, 0, None, 0))(before, terms, gain, scatters * errors)
-    means, systematic = (
-        memory.means + jax.vmap(basis.embed)(after - before),
-        jax.vmap(sizes.rms)(after),
-    )
+    after = jax.vmap(sizes.blend, (0, 0, None, 0))(before, terms, gain, scatters * norms * leverage)
+    means = memory.means + jax.vmap(basis.embed)(after - before)
+    systematic = jax.vmap(sizes.rms)(after)
+    shares = _shares(design, systematic / mean_errors, scatters / noises)
 
-    bar = noises * jnp.sqrt(1 + EVIDENCE * (2 / design.span) ** 0.5)
-    shares = jnp.maximum(
-        sizes.signal_share(systematic, bar * errors * calm),
-        sizes.signal_share(scatters, 2**0.5 * bar),
-    )
-    # A correction makes sense only on top of those below it.
-    shares = jax.lax.cummax(shares.at[0].set(1), reverse=True)
-
-    scatter = sizes.rms(sizes.dot(shares, residuals)) / jnp.linalg.norm(shares * norms)
-    scatter = noise.learn_scatter(design, memory.scatter, scatter, lines, level, gain)
-    pure = noise.pure_noise(level, scatter, lines)
-    grain = sizes.rms(lines.misfits)
-    grain = noise.learn_scatter(design, memory.grain, grain, lines, level, gain)
-    error = jnp.maximum(pure, scatter) * jnp.linalg.norm(shares * errors)
-    top_error = noises[-1] * errors[-1]
+    norm = jnp.linalg.norm(shares * norms)
+    scatter = learn(memory.scatter, sizes.rms(sizes.dot(shares, residuals)) / norm)
+    grain = learn(memory.grain, sizes.rms(lines.misfits))
+    pure = jnp.maximum(noise.pure(level, scatter), lines.rounding)
+    pointwise = noise.pointwise(pure, grain) if design.stencil.terms > 1 else pure
     slope = Slope(
         gradient=sizes.dot(shares, terms),
-        error=error,
-        noise=jnp.maximum(jnp.minimum(pure, GRAIN * grain), lines.rounding)
-        if design.stencil.terms > 1
-        else pure,
-        pure_error=pure * jnp.linalg.norm(shares * errors),
         shares=shares,
-        bias=sizes.beyond(systematic[-1], top_error * calm),
-        bias_error=jnp.maximum(top_error, SLOPE_BIAS * pure * jnp.linalg.norm(shares * errors))
-        * calm,
+        error=jnp.maximum(scatter, lines.rounding) * norm * leverage,
+        pure_error=pure * norm * leverage,
+        noise=jnp.maximum(pointwise, lines.rounding),
+        bias=sizes.beyond(systematic[-1], mean_errors[-1]),
+        bias_error=jnp.maximum(mean_errors[-1], TOLERABLE_BIAS * pure * norm * leverage * calm),
     )
-    return slope, Memory(level, means, scatters, scatter, grain)
+    return slope, Memory(means, level, scatters, scatter, grain)
+
+
+def _shares(design: Design, systematic: jax.Array, scattered: jax.Array) -> jax.Array:
+    """How much of each term to keep, from the size of its mean and of its scatter over noise."""
+    bar = jnp.sqrt(1 + EVIDENCE * (2 / design.span) ** 0.5)
+    # The scatter has fewer degrees of freedom, so it must clear twice the variance.
+    shares = sizes.signal_share(jnp.maximum(systematic, scattered / 2**0.5), bar)
+    # A correction makes sense only on top of those below it.
+    return jax.lax.cummax(shares.at[0].set(1), reverse=True)

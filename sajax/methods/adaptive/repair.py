@@ -14,6 +14,7 @@ import numpy as np
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.design import Stencil
 
+# More would leave too few nodes to check the fit by.
 MOST_REPAIRS = 2
 # A replacement may be at most this many times noisier than an observation.
 MOST_NOISE_GAIN = 12.0

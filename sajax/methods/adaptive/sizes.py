@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-
 # A running mean this many times larger than a new reading and its noise belongs to another place.
 STALE = 3.0
 
@@ -60,9 +59,14 @@ def median(values: jax.Array, where: jax.Array) -> jax.Array:
     return jnp.where(jnp.any(where), jnp.min(jnp.where(upper_half, values, jnp.inf)), 0)
 
 
-def blend(old: jax.Array, new: jax.Array, gain: jax.Array, noise: Any = 0.0) -> jax.Array:
+def fresh(old: jax.Array, size: jax.Array) -> jax.Array:
+    """A running mean, cut back if a new reading of `size` shows it to be stale."""
+    return old * jnp.minimum(1, ratio(STALE * size, rms(old)))
+
+
+def blend(old: jax.Array, new: jax.Array, gain: jax.Array, noise: Any) -> jax.Array:
     """One step of a running mean, which drops at once what `new` shows to be stale."""
-    old = old * jnp.minimum(1, ratio(STALE * (rms(new) + noise), rms(old)))
+    old = fresh(old, rms(new) + noise)
     return old + gain * (new - old)
 
 

@@ -14,15 +14,18 @@ from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.design import Basis, Design
 from sajax.methods.adaptive.order import Slope
 
-# The c above. 1 is best if the curvature is exact. This costs a sixth more variance, and in return
-# forgets early errors and bears a curvature that is three times too large.
+# The c above. 1 is best if the curvature is exact. This costs a tenth more variance, and in return
+# forgets early errors and bears a curvature that is over twice too large.
 FORGETTING = 1.4
 # The mean gradient shows drift when its size is this many standard deviations above noise.
-DRIFT = 2.5
+DRIFT = 2.8
 # Once averaging, a gradient counts for at most this many times the mean one and the noise.
 SURPRISE = 3.0
 # At a gain of 1, it counts for up to this many standard errors.
 CLEAR = 1000.0
+# A step overshot if the slope at its end exceeds that at its start by this many standard errors.
+# The bar rises as the gain falls, because to act on a false alarm would disturb the average.
+OVERSHOOT = 2.0
 # The least trust radius, in widths, and its growth after a good step. It ends at the outer probes.
 LEAST_TRUST = 0.1
 TRUST_GROWTH = 2.0
@@ -51,6 +54,21 @@ class Pace(NamedTuple):
     gradient: jax.Array
     step: jax.Array
 
+    @classmethod
+    def start(cls, design: Design, like: jax.Array) -> "Pace":
+        def full(value: float, *shape: int) -> jax.Array:
+            return jnp.full(shape, value, like.dtype)
+
+        size, reach = design.blocks * design.span, design.stencil.reach
+        return cls(
+            full(0), full(1), full(0, size), full(0), full(reach), full(0, size), full(0, size)
+        )
+
+    @property
+    def slope_seen(self) -> jax.Array:
+        """From 0 to 1, how clearly the mean gradient stands out from the noise."""
+        return sizes.signal_share(jnp.sqrt(self.drift), 1)
+
     @property
     def gain(self) -> jax.Array:
         return FORGETTING / (FORGETTING + self.age)
@@ -69,7 +87,7 @@ def follow_path(
     """Test for drift. Also returns the size of an entry of the mean gradient, less its noise."""
     before, size = basis.project(pace.path), sizes.rms(slope.gradient)
     most = SURPRISE * (1 + sizes.rms(before)) + CLEAR * pace.gain**4
-    error = jnp.maximum(slope.error, size / most)
+    error = jnp.maximum(slope.safe_error, size / most)
     after = sizes.blend(before, slope.gradient / error, pace.gain, 1.0)
     drift = (sizes.rms(after) / calm / (1 + DRIFT / design.span**0.5)) ** 2
     pace = pace._replace(calm=calm, path=pace.path + basis.embed(after - before), drift=drift)
@@ -81,7 +99,9 @@ def overshoot(design: Design, pace: Pace, gradient: jax.Array, error: jax.Array)
     if design.blocks > 1:  # The two gradients lie in different subspaces.
         return jnp.ones_like(error)
     down, up = -sizes.dot(pace.gradient, pace.step), sizes.dot(gradient, pace.step)
-    uphill = (down > 0) & (up > down + 2 * error * jnp.linalg.norm(pace.step) / pace.gain**2)
+    uphill = (down > 0) & (
+        up > down + OVERSHOOT * error * jnp.linalg.norm(pace.step) / pace.gain**2
+    )
     return jnp.where(uphill, sizes.ratio(down, down + up), 1)
 
 
@@ -101,4 +121,5 @@ def next_age(design: Design, pace: Pace, kept: jax.Array) -> jax.Array:
 
 
 def confine(newton: jax.Array, trust: jax.Array) -> jax.Array:
+    """A step, cut short at the trust radius."""
     return newton * trust / jnp.maximum(sizes.length(newton), trust)

@@ -2,7 +2,7 @@
 
 Four things set a limit, and the width heads for the tightest.
 
-- The highest odd term, which stands for the bias, may be a few times its standard error.
+- The highest odd term, which stands for the bias, may be about its standard error.
 - The highest even term, which shows kinks and features that the probes step over, may be a small
   share of the curvature.
 - Beyond some rise over the noise, more width buys nothing that anyone needs.
@@ -11,11 +11,11 @@ Four things set a limit, and the width heads for the tightest.
 Far from the minimum, a misfit that is small beside the gradient does no harm, and is allowed too.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.design import Design
@@ -24,33 +24,41 @@ from sajax.methods.adaptive.order import Slope
 
 # The highest odd term may be this many standard errors: about the least that can be seen.
 ODD_ERRORS = 1.2
-# Seeing it takes more in few dimensions, by the share of this many in the span.
+# Seeing it takes more when the span has no more than about this many dimensions to pool over.
 FEW_DIMENSIONS = 2.0
 # The highest even term may be this many standard errors,
 EVEN_ERRORS = 1.9
 # or this share of the curvature. A kink gives several times as much, at any width.
-EVEN_SHARE = 0.025
+EVEN_SHARE = 0.02
+# With two radii that term is the fourth power, which is about this much larger at the same width.
+FOURTH_POWER = 3.0
 # The shares of the gradient that the odd and the even term may reach.
 ODD_OF_GRADIENT = 0.1
-EVEN_OF_GRADIENT = 0.06
-# The largest curvature, in noises. With one radius no misfit can be seen, so it is smaller.
-MOST_RISE = 1000.0
-MOST_RISE_UNCHECKED = 2.5
-# The share of the outermost probes that may fail.
+EVEN_OF_GRADIENT = 0.05
+# The largest curvature, in pointwise noises,
+MOST_RISE = 700.0
+# plus this many standard errors of the gradient, which keeps a noisy step within the probes.
 SHARED_RISE = 10.0
+# With one radius no misfit can be seen, and the largest curvature is this many noises times √d.
+BLIND_RISE = 3.5
+# The share of the outermost probes that may fail. Their lines can be repaired.
 MOST_FAILING = 0.12
 # The powers of the width by which the odd term, the even term and the failures are taken to grow.
-# Those of smooth functions are higher and those of kinks are 1.
+# They lie between those of smooth functions and those of kinks.
 ODD_POWER = 3.0
 EVEN_POWER = 2.0
 EDGE_POWER = 4.0
 # The most that the width grows and shrinks in one step.
-MOST_GROWTH = 2.7
+MOST_GROWTH = 2.5
 MOST_SHRINKAGE = 4.0
+# The width follows the gain to this power. It must settle more slowly than the iterate does.
+LAG = 0.7
+# The curvature is seen from this many standard errors on.
+CURVATURE_ERRORS = 3.0
 
 
 class Profile(NamedTuple):
-    """Running means over the lines, of the fields of `Lines` with these names."""
+    """Running means over the lines: of the secant's curvature, the roughness and the edges."""
 
     curvature: jax.Array
     roughness: jax.Array
@@ -64,6 +72,7 @@ class Profile(NamedTuple):
         return Profile(
             follow(self.curvature, lines.weights * lines.curvatures[:, 0]),
             follow(self.roughness, lines.roughness),
+            # A wall that one batch missed is still there.
             self.edge + jnp.minimum(gain, 0.5) * (lines.edges.mean() - self.edge),
         )
 
@@ -74,11 +83,10 @@ class Profile(NamedTuple):
             self.edge * factor**EDGE_POWER,
         )
 
-
-def curvature_seen(design: Design, profile: Profile, error: jax.Array) -> jax.Array:
-    """From 0 to 1, how clearly the mean curvature stands over three of its standard errors."""
-    error = error * float(np.linalg.norm(design.stencil.curvatures[0]))
-    return sizes.signal_share(jnp.abs(profile.curvature), 3 * error)
+    def curvature_seen(self, design: Design, error: jax.Array) -> jax.Array:
+        """From 0 to 1, how clearly the curvature shows. `error` is as in `wanted_change`."""
+        bar = CURVATURE_ERRORS * design.stencil.secant_error * error
+        return sizes.signal_share(jnp.abs(self.curvature), bar)
 
 
 def wanted_change(
@@ -99,29 +107,32 @@ def wanted_change(
         gradient: The size of an entry of the gradient, less its noise.
         decrease: The decrease that a sweep of steps promises.
     """
-
-    def room(size: jax.Array, allowed: jax.Array, power: float) -> jax.Array:
-        return jnp.where(size > 0, (jnp.log(allowed) - jnp.log(size)) / power, jnp.inf)
-
     terms, curvature = design.stencil.terms, jnp.abs(profile.curvature)
-    most_rise = MOST_RISE if terms > 1 else MOST_RISE_UNCHECKED * design.dim**0.5
-    change = jnp.minimum(
-        room(
-            curvature,
-            most_rise * slope.noise + SHARED_RISE * (terms > 1) * slope.pure_error + decrease,
-            2,
-        ),
-        room(profile.edge, jnp.full_like(error, MOST_FAILING), EDGE_POWER),
-    )
-    if terms > 1:
+    limits = [(profile.edge, MOST_FAILING, EDGE_POWER)]
+    if terms == 1:
+        limits.append((curvature, BLIND_RISE * design.dim**0.5 * slope.noise + decrease, 2))
+    else:
+        rise = MOST_RISE * slope.noise + SHARED_RISE * slope.pure_error + decrease
         odd = ODD_ERRORS * (1 + FEW_DIMENSIONS / design.span) ** 0.5 * slope.bias_error
         odd = sizes.hypot(odd, ODD_OF_GRADIENT * gradient)
-        # With two radii the highest term is the fourth power, which is larger and does less harm.
-        share = EVEN_SHARE * (3 if terms == 2 else 1)
-        even = sizes.hypot(
-            EVEN_ERRORS * error, sizes.hypot(share * curvature, EVEN_OF_GRADIENT * gradient)
-        )
+        share = EVEN_SHARE * (FOURTH_POWER if terms == 2 else 1)
+        even = sizes.hypot(share * curvature, EVEN_OF_GRADIENT * gradient)
+        even = sizes.hypot(even, EVEN_ERRORS * error)
         roughness = sizes.beyond(jnp.abs(profile.roughness), error)
-        change = jnp.minimum(change, room(slope.bias, odd, ODD_POWER))
-        change = jnp.minimum(change, room(roughness, even, EVEN_POWER))
-    return jnp.clip(change, -jnp.log(MOST_SHRINKAGE), jnp.log(MOST_GROWTH))
+        limits += [
+            (curvature, rise, 2),
+            (slope.bias, odd, ODD_POWER),
+            (roughness, even, EVEN_POWER),
+        ]
+    rooms = (-jnp.log(jnp.maximum(size, 0) / allowed) / power for size, allowed, power in limits)
+    tightest = functools.reduce(jnp.minimum, rooms)
+    return jnp.clip(tightest, -jnp.log(MOST_SHRINKAGE), jnp.log(MOST_GROWTH))
+
+
+def rate(design: Design, gain: jax.Array) -> jax.Array:
+    """The share of the wanted change that one step makes.
+
+    While averaging, the blocks of a sweep split it between them. While descending, each block is
+    fresh evidence, and makes nearly all of it.
+    """
+    return gain**LAG * design.blocks ** (0.75 * gain - 1)
