@@ -25,6 +25,7 @@ _SPURIOUS, _PLENTY = 15.0, 50.0
 _EXPONENTS = 0.4, 0.92
 _SIGMAS = 4.0
 _LEAST_REACH = 1e-4
+# Those of `_shares_its_noise`: of the steps' squares, of the distance covered, and of the pull.
 _MOST_DISCORD, _LEAST_PULL, _MOST_DRIFT = 0.05, 0.01, 0.1
 
 
@@ -94,8 +95,9 @@ class Window(NamedTuple):
         """
         diffusion = jnp.minimum(self.diffusion, jnp.pi / 2 * self.pace**2)
         counts = self.lengths[:, None] * diffusion / (2 * self.variance)
-        # The part of a variance that lies between the blocks rests on about four samples.
+        # The part of a variance that lies between the blocks may rest on as few as four samples.
         most = 4 * (self._squares() / self.slowest.between) ** 2
+        most = jnp.maximum(most, jnp.min(self.slowest.relaxations))
         return counts * jnp.fmin(most / self.relaxations(), 1)[None]
 
     def noise_to_curvature(self) -> jax.Array:
@@ -150,7 +152,8 @@ def _is_confined(window: Window) -> jax.Array:
     """Whether a coordinate stands still, or the steps keep to a subspace."""
     _, diffusion = window.last_two(window.diffusion)
     _, reach = window.last_two(window.tally.reach)
-    in_a_subspace = reach * diffusion.size < _LEAST_REACH
+    drifts = jnp.any(window.relaxations() < _FEWEST_RELAXATIONS)  # That keeps to a line too.
+    in_a_subspace = (reach * diffusion.size < _LEAST_REACH) & ~drifts
     return jnp.any(diffusion == 0) | (in_a_subspace & ~window.shares_its_noise)
 
 

@@ -103,10 +103,13 @@ class History(NamedTuple):
     def start(cls, point: jax.Array) -> "History":
         epoch, blocks = Epoch.start(point), Blocks.start(point)
         closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch)
-        points = [jnp.copy(point) for _ in ("origin", "point", "aim", "lowest", "highest")]
+        # Copies, since a caller may donate the state.
+        points = {name: jnp.copy(point) for name in ("origin", "point", "aim", "lowest", "highest")}
         velocity, pace = jnp.zeros_like(point), jnp.ones_like(point)
         unreached = generic_direction(point)
-        return cls(closed, epoch, blocks, *points, velocity, pace, unreached)
+        return cls(
+            closed, epoch, blocks, **points, velocity=velocity, pace=pace, unreached=unreached
+        )
 
     @property
     def epochs(self) -> Epoch:

@@ -69,9 +69,9 @@ class Activity(NamedTuple):
         def is_moved(x: jax.Array, to: jax.Array) -> jax.Array:
             return jnp.any(jnp.abs(to - x) > 4 * precision.epsilon(x) * jnp.abs(x))
 
-        moved = jax.tree.reduce(jnp.logical_or, jax.tree.map(is_moved, free, held), False)
+        moved = jnp.array(jax.tree.leaves(jax.tree.map(is_moved, free, held)), bool).any()
         fraction = 3 / (self.count.astype(jnp.float32) + 3)  # Weights j², so that the start fades.
-        share = self.share + fraction * (jnp.float32(moved) - self.share)
+        share = self.share + fraction * (moved.astype(jnp.float32) - self.share)
         return Activity(optax.safe_increment(self.count), share)
 
 
