@@ -34,7 +34,9 @@ SURPRISE_SHARE = 0.25
 # A negative eigenvalue counts as this share of its size, so that a saddle is left quickly.
 NEGATIVE_SHARE = 0.3
 # An eigenvalue is told from 0 when it is this many standard errors above.
-FLAT_ERRORS = 3.0
+FLAT_ERRORS = 4.0
+# While averaging, any other counts as this share of the mean, or noise would push the iterate far.
+FLAT_SHARE = 0.3
 
 # Batched LAPACK calls wait on XLA's thread pool, and deadlock if two of them fill it.
 eigh = sequential_vmap(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
@@ -96,7 +98,7 @@ class Hessian(NamedTuple):
         matrix: The running estimate.
         axes: Its eigenvectors.
         stiffness: Its eigenvalues, raised to what is safe to divide by.
-        flat: Whether one of them cannot be told from 0.
+        flat: For what share of the recent steps one of them could not be told from 0.
     """
 
     matrix: jax.Array
@@ -107,7 +109,7 @@ class Hessian(NamedTuple):
     @classmethod
     def unknown(cls, like: jax.Array) -> "Hessian":
         zeros, identity = jnp.diag(0 * like), jnp.eye(like.size, dtype=like.dtype)
-        return cls(zeros, identity, jnp.ones_like(like), jnp.array(True))
+        return cls(zeros, identity, jnp.ones_like(like), jnp.ones((), like.dtype))
 
     def after(self, window: Window, seen: Curvatures) -> "Hessian":
         # While descending the last estimate is soon out of date, and the prior is a sphere.
@@ -120,13 +122,20 @@ class Hessian(NamedTuple):
 
         unit = vectors.largest(matrix)
         values, axes = eigh(matrix / unit)
-        values, error = values * unit, seen.mean_error * dim**0.5
-        surprise = sizes.rms(
-            seen.weights * (seen.local - seen.mean - _along(shape, seen.directions))
-        )
+        values = values * unit
+        misses = seen.local - seen.mean - _along(shape, seen.directions)
+        surprise = sizes.rms(seen.weights * misses)
+        error = seen.mean_error * dim**0.5
         doubt = seen.gain * (LEAST_EIGENVALUE * jnp.abs(values).mean() + SURPRISE_SHARE * surprise)
-        stiffness = jnp.maximum(jnp.maximum(values, -NEGATIVE_SHARE * values), doubt + error)
-        return Hessian(matrix, axes, stiffness, values.min() < doubt + FLAT_ERRORS * error)
+        flat = values < doubt + FLAT_ERRORS * error
+        least = doubt + error + jnp.where(flat, (1 - seen.gain) * FLAT_SHARE * seen.unit, 0)
+        stiffness = jnp.maximum(jnp.maximum(values, -NEGATIVE_SHARE * values), least)
+        return Hessian(
+            matrix,
+            axes,
+            stiffness,
+            self.flat + seen.gain * (flat.any().astype(unit.dtype) - self.flat),
+        )
 
     def solve(self, gradient: jax.Array) -> jax.Array:
         return dot(self.axes, dot(gradient, self.axes) / self.stiffness)
@@ -148,8 +157,10 @@ def _meet_secant(matrix: jax.Array, seen: Curvatures) -> jax.Array:
     """Powell's symmetric update, as far as the change of the gradient stands out from its error."""
     length = sizes.length(seen.step)
     direction, expected = sizes.ratio(seen.step, length), length * seen.unit
-    miss = seen.change - dot(matrix, seen.step)
-    say = seen.gain * (expected / sizes.hypot(expected, seen.change_error)) ** 2
+    predicted = dot(matrix, seen.step)
+    miss, signal = seen.change - predicted, sizes.length(predicted)
+    # A step follows the noise of the gradient before it, so a noisy change would look too steep.
+    say = seen.gain * sizes.signal_share(signal, seen.change_error)
     say = say * jnp.minimum(1, sizes.ratio(WALL * len(matrix) * expected, sizes.length(miss)))
     miss = sizes.ratio(jnp.where(seen.weights.min() > 0, say, 0) * miss, length)
     half = jnp.outer(miss - dot(miss, direction) * direction / 2, direction)

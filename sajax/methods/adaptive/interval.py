@@ -24,6 +24,10 @@ REMAINDER = 1.0
 LEAST_AGE = 8.0
 # The solution must lie this many standard errors from any bound, in the folded coordinates.
 BOUND_ERRORS = 4.0
+# The Hessian may have looked singular for this share of the recent steps, as it does at first.
+MOST_FLAT = 0.3
+# If the curvature at the iterate is under this share of that across the probes, it may be 0.
+DEGENERATE = 0.01
 # At a kink the roughness is over this share of the curvature, at any width.
 KINK_SHARE = 0.15
 # A kink is ruled out if the roughness is this many standard errors below that.
@@ -73,7 +77,10 @@ def assess(
     reasons = [
         reason_if(roughness > KINK_SHARE * profile.curvature, Reason.KINK),
         reason_if((pace.age < LEAST_AGE) | (pace.drift > 1), Reason.UNSETTLED),
-        reason_if(metric.hessian.flat, Reason.FLAT),
+        reason_if(
+            (metric.hessian.flat > MOST_FLAT) | (profile.local < DEGENERATE * profile.curvature),
+            Reason.FLAT,
+        ),
         reason_if(~fold.pinned & (fold.clearance < BOUND_ERRORS * error), Reason.BOUND),
     ]
     return bias, jnp.stack(reasons).max()

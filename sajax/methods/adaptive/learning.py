@@ -17,9 +17,11 @@ HARMLESS = 0.05
 # A step has gone astray if it raised the objective by this many noises,
 ASTRAY = 7.0
 # plus this share of what the probes had seen, since it follows a smoothed objective.
-ASTRAY_SHARE = 0.05
+ASTRAY_SHARE = 0.3
 # The part of such a step that is kept.
 RETREAT = 0.25
+# From this many times that bar on, less is kept: what a parabola would bring down to it.
+FAR_ASTRAY = 100.0
 # The factor on the width after a batch with no usable line.
 WITHDRAWAL = 1 / 3
 # While only noise is seen, each step multiplies the age by this, so that the width grows briskly.
@@ -47,7 +49,7 @@ class Model(NamedTuple):
 
         return cls(
             order.Memory(zeros(terms, size), zeros(), zeros(terms), zeros(), zeros()),
-            width.Profile(zeros(), zeros(), zeros()),
+            width.Profile(zeros(), zeros(), zeros(), zeros()),
             step.Pace.start(design, widths),
             (Dense if design.dense else Diagonal).start(design, widths),
             zeros(),
@@ -116,12 +118,17 @@ def decide(design: Design, model: Model, batch: Batch) -> tuple[Decision, order.
     values = batch.values[:, : design.stencil.nodes.size]
     lines = read_lines(design.stencil, values, harmless, last, pace.age)
 
-    bar = ASTRAY * memory.scatter + ASTRAY_SHARE * model.spread + lines.rounding
-    worse = (lines.height - batch.earlier > bar) | ~jnp.isfinite(lines.centres).any()
+    bar = (
+        ASTRAY * noise.pure(memory.level, memory.scatter)
+        + ASTRAY_SHARE * model.spread
+        + lines.rounding
+    )
+    excess = (lines.height - batch.earlier) / bar
+    worse = (excess > 1) | ~jnp.isfinite(lines.centres).any()
     astray = jnp.any(worse & (pace.step != 0))
     useful = jnp.any(lines.usable & ~astray)
     advance, slope = _advance(design, model, batch, lines)
-    escape = _escape(design, model, batch.basis, values, astray)
+    escape = _escape(design, model, batch.basis, values, astray, excess)
     return jax.tree.map(lambda a, b: jnp.where(useful, a, b), advance, escape), slope, useful
 
 
@@ -168,13 +175,18 @@ def _advance(
 
 
 def _escape(
-    design: Design, model: Model, basis: Basis, values: jax.Array, astray: jax.Array
+    design: Design,
+    model: Model,
+    basis: Basis,
+    values: jax.Array,
+    astray: jax.Array,
+    excess: jax.Array,
 ) -> Decision:
     """Without learning: take back most of a step astray, or else go to the lowest probe."""
     pace, finite = model.pace, jnp.isfinite(values)
     line, node = jnp.divmod(jnp.argmin(jnp.where(finite, values, jnp.inf)), values.shape[1])
     jump = basis.embed(basis.frame[line]) * jnp.asarray(design.stencil.nodes, values.dtype)[node]
-    kept = jnp.full_like(pace.trust, RETREAT)
+    kept = RETREAT * jnp.fmin(1, jnp.sqrt(FAR_ASTRAY / excess))
     move = jnp.where(astray, (kept - 1) * pace.step, jump)
     trust, last = step.next_trust(design, pace, kept), jnp.where(astray, kept * pace.step, 0)
     hemmed_in = finite.any() & ~astray

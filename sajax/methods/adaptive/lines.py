@@ -21,7 +21,7 @@ ROUNDINGS = 4.0
 # A line's steepness counts this multiple of its misfit, so that rough directions get narrow probes,
 MISFIT_STEEPNESS = 3.0
 # and this share of the usual slope, so that straight ones do not get endless probes.
-SLOPE_STEEPNESS = 0.04
+SLOPE_STEEPNESS = 0.07
 
 
 class Lines(NamedTuple):
@@ -40,7 +40,7 @@ class Lines(NamedTuple):
         edges: The share of a line's outermost values that were replaced, less that of its inner
             ones. Its mean is 0 for failures at random, and positive near a wall.
         misfit: The usual misfit.
-        spread: The usual size of a line's largest difference from its centre.
+        spread: The usual change over one width, on the side of a line that changes less.
         rounding: The noise that rounding alone gives a value. It is positive.
     """
 
@@ -94,7 +94,10 @@ def read_lines(
 
     slopes = sizes.dot(heights, stencil.slopes.T)
     curvatures = sizes.dot(heights, stencil.curvatures.T)
-    spread = sizes.median(jnp.abs(heights).max(axis=1), usable)
+    spread = sizes.median(
+        jnp.minimum(jnp.abs(heights[:, 1]), jnp.abs(heights[:, len(stencil.nodes) // 2 + 1])),
+        usable,
+    )
     steepness = (
         jnp.abs(curvatures[:, 0])
         + MISFIT_STEEPNESS * stencil.secant_error * sizes.beyond(misfits, 2 * harmless)
@@ -113,7 +116,7 @@ def read_lines(
         edges=sizes.dot(replaced.astype(values.dtype), _outer_less_inner(stencil)),
         misfit=usual,
         spread=spread,
-        rounding=rounding + float(info.eps) * spread,
+        rounding=rounding + float(info.eps) * sizes.median(jnp.abs(heights).max(axis=1), usable),
     )
 
 

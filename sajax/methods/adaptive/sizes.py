@@ -70,6 +70,6 @@ def blend(old: jax.Array, new: jax.Array, gain: jax.Array, noise: Any) -> jax.Ar
     return old + gain * (new - old)
 
 
-def blend_sizes(old: jax.Array, new: Any, gain: jax.Array) -> jax.Array:
+def blend_sizes(old: jax.Array, new: jax.Array, gain: Any) -> jax.Array:
     """One step of a running root mean square."""
     return hypot(jnp.sqrt(1 - gain) * old, jnp.sqrt(gain) * new)

@@ -12,7 +12,7 @@ Far from the minimum, a misfit that is small beside the gradient does no harm, a
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,9 +58,17 @@ CURVATURE_ERRORS = 3.0
 
 
 class Profile(NamedTuple):
-    """Running means over the lines: of the secant's curvature, the roughness and the edges."""
+    """Running means over the lines.
+
+    Attributes:
+        curvature: That of the best parabola.
+        local: That at the iterate, from the best quartic.
+        roughness: Of `Lines.roughness`.
+        edge: Of `Lines.edges`.
+    """
 
     curvature: jax.Array
+    local: jax.Array
     roughness: jax.Array
     edge: jax.Array
 
@@ -71,6 +79,7 @@ class Profile(NamedTuple):
 
         return Profile(
             follow(self.curvature, lines.weights * lines.curvatures[:, 0]),
+            follow(self.local, lines.weights * lines.curvatures.sum(axis=1)),
             follow(self.roughness, lines.roughness),
             # A wall that one batch missed is still there.
             self.edge + jnp.minimum(gain, 0.5) * (lines.edges.mean() - self.edge),
@@ -79,6 +88,7 @@ class Profile(NamedTuple):
     def widened(self, factor: jax.Array) -> "Profile":
         return Profile(
             self.curvature * factor**2,
+            self.local * factor**2,
             self.roughness * factor**EVEN_POWER,
             self.edge * factor**EDGE_POWER,
         )
@@ -108,7 +118,7 @@ def wanted_change(
         decrease: The decrease that a sweep of steps promises.
     """
     terms, curvature = design.stencil.terms, jnp.abs(profile.curvature)
-    limits = [(profile.edge, MOST_FAILING, EDGE_POWER)]
+    limits: list[tuple[jax.Array, Any, float]] = [(profile.edge, MOST_FAILING, EDGE_POWER)]
     if terms == 1:
         limits.append((curvature, BLIND_RISE * design.dim**0.5 * slope.noise + decrease, 2))
     else:
