@@ -71,16 +71,27 @@ class Probes:
         rows, columns = self.shape
         size = trees.size(self.example())
 
-        def visit_at(row: jax.Array, column: jax.Array) -> Any:
-            return visit(self.point(row, column), self.stream(row, column))
+        def probe(row: jax.Array, column: jax.Array) -> tuple[Params, jax.Array]:
+            return self.point(row, column), self.stream(row, column)
 
-        def visit_row(row: jax.Array) -> Any:
-            return batching.map_range(functools.partial(visit_at, row), columns, size)
+        def over_grid(item: Callable[[jax.Array, jax.Array], Any]) -> Any:
+            def over_row(row: jax.Array) -> Any:
+                return batching.map_range(functools.partial(item, row), columns, size)
 
-        if columns * size <= batching.BATCH_SCALARS:
-            return batching.map_range(visit_row, rows, columns * size)
-        # One flat loop, so that nothing as large as a point is kept from one to the next.
-        flat = batching.map_range(lambda i: visit_at(*jnp.divmod(i, columns)), rows * columns, size)
+            return batching.map_range(over_row, rows, columns * size)
+
+        if columns * size > batching.BATCH_SCALARS:
+            # One flat loop, so that nothing as large as a point is kept from one to the next.
+            flat = batching.map_range(
+                lambda index: visit(*probe(*jnp.divmod(index, columns))), rows * columns, size
+            )
+        elif rows > 1 and rows * columns * size <= batching.BATCH_SCALARS:
+            # One long axis vectorises better than two short ones.
+            flat = jax.vmap(visit)(
+                *jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), over_grid(probe))
+            )
+        else:
+            return over_grid(lambda row, column: visit(*probe(row, column)))
         return jax.tree.map(lambda leaf: leaf.reshape(rows, columns, *leaf.shape[1:]), flat)
 
 

@@ -1,6 +1,7 @@
 """`sajax.run` with default settings beside hand-written JAX: the same oracle, method and steps."""
 
 import argparse
+import os
 import time
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 import sajax
 from experiments.speed import baseline
+from sajax.drivers.engine import draws, hints
 
 # Shapes that nothing was tuned on: odd counts, lengths just past a vector width, the extremes.
 ODD_CELLS = [
@@ -38,17 +40,33 @@ def method_and_oracle(method, dim):
     return sajax.polyak_ruppert(sajax.power_schedule(0.5, 0.7), weighting="uniform"), operator
 
 
-def words_a_step(method, dim):
-    """The 32-bit random words that one step must draw. `randint` takes two."""
-    return {"averaged": dim, "least-squares": 2, "spsa": 2 + -(-dim // 32), "fabian": 6 * dim}[
-        method
-    ]
+def draws_a_step(method, dim):
+    """The normals, and the further 32-bit words, that one step must draw. `randint` takes two."""
+    signs = -(-dim // 32)
+    return {
+        "averaged": (dim, 0),
+        "least-squares": (0, 2),
+        "spsa": (2, signs),
+        "fabian": (6 * dim, 0),
+    }[method]
 
 
 def seconds_a_draw():
-    """The cost of one normal in a large flat draw, as plain JAX makes it on every core."""
-    draw, key, size = jax.jit(jax.random.normal, static_argnums=1), jax.random.key(0), 2**22
-    return baseline.seconds(lambda: draw(key, (size,)), repeats=9) / size
+    """The cost of one normal and of one word on one core, in sajax's forms and in long vectors."""
+    size, rounds = 2**13, 2**12
+
+    def word(i):
+        high, low = draws.threefry(i.astype(np.uint32), np.uint32(1), jax.lax.iota(np.uint32, size))
+        return ((high ^ low) >> 9).astype(np.int32).astype(np.float32)
+
+    def seconds(draw):
+        def loop(total):
+            return jax.lax.fori_loop(0, rounds, lambda i, total: total + draw(i), total)
+
+        compiled = jax.jit(loop, compiler_options=hints.compiler_options(size, False))
+        return baseline.seconds(lambda: compiled(np.zeros(size, np.float32))) / (size * rounds)
+
+    return np.array([seconds(lambda i: draws.erf_inv((word(i) + 0.5) / 2**22 - 1)), seconds(word)])
 
 
 def first_and_warm(call):
@@ -72,11 +90,12 @@ def measure(method, replications, dim, steps):
 
 def report(cells):
     draw, rows = seconds_a_draw(), []
-    print("| Method | Replications × dimension | Steps | By hand | sajax | Speed-up | First result | Draws alone |")  # fmt: skip  # noqa: E501
+    print("| Method | Replications × dimension | Steps | By hand | sajax | Speed-up | First result | Of the floor |")  # fmt: skip  # noqa: E501
     print("|---" * 8 + "|")
     for method, replications, dim, steps in cells:
         hand_first, hand, first, warm = measure(method, replications, dim, steps)
-        floor = draw * words_a_step(method, dim) * replications * steps
+        each_core = replications / min(replications, os.cpu_count())
+        floor = draw @ draws_a_step(method, dim) * each_core * steps
         rows.append((hand / warm, first / hand_first))
         print(
             f"| {method} | {replications:,} × {dim:,} | {steps:,} | {hand:.2f} s | {warm:.3f} s "
@@ -86,7 +105,8 @@ def report(cells):
     speed_ups, firsts = np.array(rows).T
     print(
         f"\nGeometric mean {np.exp(np.log(speed_ups).mean()):.1f}×, least {speed_ups.min():.1f}×. "
-        f"First result at most {firsts.max():.2f}× the baseline's. A draw: {draw * 1e9:.1f} ns.\n"
+        f"First result at most {firsts.max():.2f}× the baseline's. "
+        f"A normal takes {draw[0] * 1e9:.2f} ns, and a word {draw[1] * 1e9:.2f} ns.\n"
     )
 
 

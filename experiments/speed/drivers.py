@@ -41,6 +41,7 @@ VALUE_METHODS = {
     "spsa, bounds": sajax.spsa(ETA, 0.3, bounds=(-2, 2)),
     "kernel of order 3 + adam": sajax.zeroth_order(KERNEL, optax.adam(1e-3)),
     "second_order_spsa": sajax.second_order_spsa(ETA, 0.3),
+    "adaptive": sajax.adaptive(),
 }
 
 

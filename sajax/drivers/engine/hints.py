@@ -12,7 +12,7 @@ from sajax.drivers.engine.primitives import SELF_CONTAINED
 T = TypeVar("T")
 
 _KERNEL_SCALARS = 2**13
-_PARALLEL_SCALARS = 2**17
+_PARALLEL_SCALARS = 2**19
 _SMALL_MATRIX = 2**8
 
 
