@@ -57,6 +57,9 @@ class ConfidenceState(NamedTuple):
         """The newest iterate's share of an average over `taken`."""
         return (self.degree + 1) / (jnp.maximum(taken, 1).astype(self.degree.dtype) + self.degree)
 
+    def early_share(self) -> jax.Array:
+        return jnp.where(self.start == 0, 1 / jnp.maximum(self.average.count, 1).astype(float), 0)
+
     def margin(self, level: float) -> Margin:
         window = checks.Window.of(self.history, self.taken)
         weight = self.taken.astype(self.degree.dtype) ** (self.degree + 1) / (self.degree + 1)

@@ -11,7 +11,7 @@ import optax
 from sajax import arguments, precision, trees
 from sajax.base import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.schedules import as_schedule
-from sajax.transforms.constraints import call_leniently, landing, refuse_look_ahead
+from sajax.transforms.constraints import Activity, call_leniently, landing, refuse_look_ahead
 
 Prox: TypeAlias = Callable[[Params, Scalar], Params]
 """`(x, η)` to the minimum over y of `g(y) + ‖y - x‖² / (2η)`."""
@@ -21,10 +21,11 @@ _LEVELS = 2
 
 
 class ProximalState(NamedTuple):
-    """The count of steps, and what rounding has kept of the prox's pull so far."""
+    """The count of steps, what rounding has kept of the pull, and how often it hit a wall."""
 
     count: jax.Array  # type: ignore[assignment]
     residual: Params
+    activity: Activity
 
 
 @pytree
@@ -33,7 +34,8 @@ class _Proximal(Constraint):
     step_size: Schedule
 
     def init(self, params: Params) -> ProximalState:
-        return ProximalState(jnp.zeros((), jnp.int32), precision.working_zeros(params))
+        residual = precision.working_zeros(params)
+        return ProximalState(jnp.zeros((), jnp.int32), residual, Activity.start())
 
     def update(
         self, updates: Params, state: ProximalState, params: Params = None, **extra_args: Any
@@ -47,7 +49,11 @@ class _Proximal(Constraint):
         rounded = trees.cast_like(free, params)
         pull, residual = precision.compensate_tree(rounded, pull, state.residual)
         updates = jax.tree.map(_update_to, landing(pull, rounded), target, params)
-        return updates, ProximalState(optax.safe_increment(state.count), residual)
+        # A pull that a longer step does not lengthen has ended at a constraint or a kink.
+        farther = call_leniently(self.prox, free, _MAGNIFICATION * step_size)
+        held = jax.tree.map(lambda x, to, far: jnp.where(far == to, to, x), free, target, farther)
+        activity = state.activity.after(free, held)
+        return updates, ProximalState(optax.safe_increment(state.count), residual, activity)
 
     def _pull(self, point: Params, target: Params, step_size: jax.Array) -> Params:
         """`target - point`, to well below the spacing of the floats.

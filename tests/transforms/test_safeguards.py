@@ -33,7 +33,9 @@ def pulled_to(root, rate=1.0, sigma=0.1):
 )
 def test_project_lands_on_the_nearest_point(projection, expected):
     x, update = jnp.array([1.0, 1.0]), jnp.array([2.0, -5.0])
-    updates, _ = jax.jit(sajax.project(projection).update)(update, optax.EmptyState(), x)
+    updates, _ = jax.jit(sajax.project(projection).update)(
+        update, sajax.project(projection).init(x), x
+    )
     np.testing.assert_allclose(x + updates, expected, atol=1e-6)
 
 
@@ -41,7 +43,7 @@ def test_project_lands_inside_after_rounding():
     x = jax.random.uniform(jax.random.key(0), (1000,), float, 1, 9)
     onto_box = sajax.project(functools.partial(projections.projection_box, lower=0.1, upper=9.0))
     assert np.any(x + (0.1 - x) < 0.1)
-    assert np.all(x + jax.jit(onto_box.update)(-x, optax.EmptyState(), x)[0] >= 0.1)
+    assert np.all(x + jax.jit(onto_box.update)(-x, onto_box.init(x), x)[0] >= 0.1)
 
 
 def test_a_proximal_step_finds_the_zeros_that_a_subgradient_step_misses():
