@@ -63,7 +63,7 @@ def next_error(error: jax.Array, model: Model, slope: Slope, gain: jax.Array) ->
 
 
 def assess(
-    design: Design, model: Model, slope: Slope, error: jax.Array, fold: Fold
+    design: Design, model: Model, slope: Slope, error: jax.Array, fold: Fold, vague: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The allowance for the bias in the folded coordinates, and the reason against an interval."""
     metric, pace, profile = model.metric, model.pace, model.profile
@@ -78,7 +78,9 @@ def assess(
         reason_if(roughness > KINK_SHARE * profile.curvature, Reason.KINK),
         reason_if((pace.age < LEAST_AGE) | (pace.drift > 1), Reason.UNSETTLED),
         reason_if(
-            (metric.hessian.flat > MOST_FLAT) | (profile.local < DEGENERATE * profile.curvature),
+            vague
+            | (metric.hessian.flat > MOST_FLAT)
+            | (profile.local < DEGENERATE * profile.curvature),
             Reason.FLAT,
         ),
         reason_if(~fold.pinned & (fold.clearance < BOUND_ERRORS * error), Reason.BOUND),

@@ -100,7 +100,7 @@ class Decision(NamedTuple):
             self.stretch * factor, limits, signs, pace.gradient, pace.step
         )
         return Model(
-            model.memory.widened(factor),
+            model.memory.widened(factor, pace.youth),
             model.profile.widened(factor),
             pace._replace(path=pace.path * jnp.minimum(factor, 1), gradient=gradient, step=last),
             metric,
@@ -163,10 +163,12 @@ def _advance(
     change = width.wanted_change(design, profile, slope, error, steady, decrease)
     change = jnp.where(metric.calibrating, 0, jnp.where(kept < 1, jnp.minimum(change, 0), change))
     lost = (sight == 0) & batch.wide & (slope.noise > lines.rounding)
-    factor = jnp.exp(change * width.rate(design, gain) * jnp.where(lost, BLIND_GROWTH, 1))
+    factor = jnp.exp(
+        change * width.rate(design, gain, pace.youth) * jnp.where(lost, BLIND_GROWTH, 1)
+    )
 
     # Readings at another width count for less: they were noisier, or more biased.
-    discount = jnp.minimum(factor, 1 / factor) * jnp.where(sight == 0, BLIND_AGE, 1)
+    discount = jnp.minimum(factor, 1 / factor) ** pace.youth * jnp.where(sight == 0, BLIND_AGE, 1)
     discount = jnp.where(metric.calibrating, 0, jnp.where(lost, 1, discount))
     move, age = forward - (1 - kept) * pace.step, discount * step.next_age(design, pace, kept)
     pace = pace._replace(age=age, trust=trust, gradient=gradient, step=forward)

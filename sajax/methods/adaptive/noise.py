@@ -21,7 +21,8 @@ OUTLIER = 5.0
 MOST_SAY = 0.6
 # The scatter remembers about this many degrees of freedom. It changes with the width.
 SCATTER_MEMORY = 20.0
-# The level is stale if a new estimate would fall so far below it by about this chance.
+# The level is stale if a new estimate would fall so far below it by about this chance, times
+# the square of the gain: over a long run, every small chance comes up.
 STALE_CHANCE = 0.001
 # Heavy tails alone can put the scatter this many times above the level,
 ABOVE_LEVEL = 1.4
@@ -42,7 +43,9 @@ def learn_level(level: jax.Array, lines: Lines, gain: jax.Array) -> jax.Array:
     new = new / jnp.sqrt(jnp.maximum(count - 1, 1))
     old = jnp.where(level > 0, level, new)
     # Equal values are no surprise if the noise is discrete.
-    old = jnp.where(new > 0, jnp.minimum(old, new * STALE_CHANCE ** (-1 / freedom)), old)
+    old = jnp.where(
+        new > 0, jnp.minimum(old, new * (STALE_CHANCE * gain**2) ** (-1 / freedom)), old
+    )
     return jnp.where(count > 1, sizes.blend_sizes(old, new, jnp.minimum(gain, MOST_SAY)), level)
 
 

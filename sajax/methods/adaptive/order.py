@@ -19,9 +19,15 @@ from sajax.methods.adaptive.lines import Lines
 EVIDENCE = 0.8
 # A bias of this share of the gradient's own standard error is not worth a narrower width.
 TOLERABLE_BIAS = 0.7
+# In the long run the bias that is left falls faster than the term that shows it. So that term may
+# grow against its error, as the age to this power, once the running means are calmer than this.
+LONG_POWER = 1 / 7
+LONG_RUN = 0.15
 # The power of the width by which a running mean is taken to grow. For smooth functions it is 3 or
 # 5, and at a kink 1. Too high a power would hide a kink after every shrinkage.
 MEAN_POWER = 1.3
+# Later on it is the smooth one, or the width would swing. Kinks show in the even terms too.
+MATURE_POWER = 4.0
 
 
 class Memory(NamedTuple):
@@ -41,9 +47,13 @@ class Memory(NamedTuple):
     scatter: jax.Array
     grain: jax.Array
 
-    def widened(self, factor: jax.Array) -> "Memory":
+    def widened(self, factor: jax.Array, youth: jax.Array) -> "Memory":
         rest = (noise.at_width(size, self.level, factor) for size in self[2:])
-        return Memory(self.means * factor**MEAN_POWER, self.level, *rest)
+        return Memory(
+            self.means * factor ** (youth * MEAN_POWER + (1 - youth) * MATURE_POWER),
+            self.level,
+            *rest,
+        )
 
 
 class Slope(NamedTuple):
@@ -109,7 +119,8 @@ def estimate_slope(
         pure_error=pure * norm * leverage,
         noise=jnp.maximum(pointwise, lines.rounding),
         bias=sizes.beyond(systematic[-1], mean_errors[-1]),
-        bias_error=jnp.maximum(mean_errors[-1], TOLERABLE_BIAS * pure * norm * leverage * calm),
+        bias_error=jnp.maximum(mean_errors[-1], TOLERABLE_BIAS * pure * norm * leverage * calm)
+        * (1 + (LONG_RUN / calm) ** 2) ** LONG_POWER,
     )
     return slope, Memory(means, level, scatters, scatter, grain)
 

@@ -20,13 +20,15 @@ TYPICAL_FACTOR = 1.3
 OWN_SHARE = 1 / 3
 # The first probes lie this share of the scale away.
 FIRST_WIDTH = 0.2
-# A small start may be near 0 by chance. So the next three count from the scale, or 1 if it is more.
+# A small start may be near 0 by chance. So the next four count from the scale, or 1 if it is more.
 # Probes are wide from this share of it on.
 WIDE = 0.4
 # They go no further than this many times it, plus |x|, which bounds them along flat directions.
 MOST_WIDTH = 3e3
 # An iterate this many times further out has run away, if it is still descending.
 RUNAWAY = 1e6
+# A standard error of more than it, plus this share of |x|, belongs to a flat direction.
+VAGUE = 0.1
 # Probes lie at least this many times epsilon × |x| away, or they would differ by their rounding.
 LEAST_WIDTH = 4.0
 # The outer probes go at most this share of the way to a fold. Past it the objective is mirrored,
@@ -67,6 +69,11 @@ def are_wide(distances: jax.Array, scales: jax.Array) -> jax.Array:
 
 def is_far(x: jax.Array, scales: jax.Array) -> jax.Array:
     return jnp.any(jnp.abs(x) > RUNAWAY * jnp.maximum(scales, 1))
+
+
+def is_vague(errors: jax.Array, x: jax.Array, scales: jax.Array) -> jax.Array:
+    """Whether some coordinate's standard error is too large for it to be pinned down at all."""
+    return jnp.any(errors > jnp.maximum(scales, 1) + VAGUE * jnp.abs(x))
 
 
 def width_limits(

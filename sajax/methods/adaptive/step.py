@@ -17,6 +17,8 @@ from sajax.methods.adaptive.order import Slope
 # The c above. 1 is best if the curvature is exact. This costs a tenth more variance, and in return
 # forgets early errors and bears a curvature that is over twice too large.
 FORGETTING = 1.4
+# Below this gain the average is long, and single steps must not upset it or the width.
+MATURE_GAIN = 0.07
 # The mean gradient shows drift when its size is this many standard deviations above noise.
 DRIFT = 2.8
 # Once averaging, a gradient counts for at most this many times the mean one and the noise.
@@ -63,6 +65,11 @@ class Pace(NamedTuple):
         return cls(
             full(0), full(1), full(0, size), full(0), full(reach), full(0, size), full(0, size)
         )
+
+    @property
+    def youth(self) -> jax.Array:
+        """1 at first, and falling with the gain once there is a long average to protect."""
+        return jnp.minimum(1, self.gain / MATURE_GAIN)
 
     @property
     def slope_seen(self) -> jax.Array:
@@ -116,7 +123,9 @@ def next_age(design: Design, pace: Pace, kept: jax.Array) -> jax.Array:
     """The age. To overshoot is not to drift: it calls for a smaller gain, as in Kesten's rule."""
     drifting = (pace.drift > 1) & (kept == 1)
     return jnp.where(
-        drifting, pace.age / pace.drift ** (design.blocks**-0.5), pace.age + 1 / design.blocks
+        drifting,
+        pace.age / pace.drift ** (pace.youth * design.blocks**-0.5),
+        pace.age + 1 / design.blocks,
     )
 
 

@@ -51,8 +51,10 @@ EDGE_POWER = 4.0
 # The most that the width grows and shrinks in one step.
 MOST_GROWTH = 2.5
 MOST_SHRINKAGE = 4.0
-# The width follows the gain to this power. It must settle more slowly than the iterate does.
+# At first the width follows the gain to this power, so that it is soon about right.
 LAG = 0.7
+# Later it follows this share of the gain. To outrun the running means would make it swing.
+MATURE_RATE = 0.3
 # The curvature is seen from this many standard errors on.
 CURVATURE_ERRORS = 3.0
 
@@ -139,10 +141,12 @@ def wanted_change(
     return jnp.clip(tightest, -jnp.log(MOST_SHRINKAGE), jnp.log(MOST_GROWTH))
 
 
-def rate(design: Design, gain: jax.Array) -> jax.Array:
+def rate(design: Design, gain: jax.Array, youth: jax.Array) -> jax.Array:
     """The share of the wanted change that one step makes.
 
     While averaging, the blocks of a sweep split it between them. While descending, each block is
     fresh evidence, and makes nearly all of it.
     """
-    return gain**LAG * design.blocks ** (0.75 * gain - 1)
+    return (youth * gain**LAG + (1 - youth) * MATURE_RATE * gain) * design.blocks ** (
+        0.75 * gain - 1
+    )
