@@ -1,5 +1,7 @@
 """Settings for every test and doctest."""
 
+import signal
+
 import jax
 import pytest
 
@@ -12,3 +14,9 @@ def lenient():
     """JAX's default promotion rules, for other libraries' code: `optax.adam` needs them."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell starts background jobs with SIGINT ignored, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
