@@ -31,7 +31,9 @@ _REASONS = {
         "differences are below the resolution of the floats: use a larger width, take any large "
         "constant off the parameters or the values, or use float64"
     ),
-    Status.DIVERGED: "diverged: the gradients have grown far, so use a smaller step size",
+    Status.DIVERGED: (
+        "diverged: use a smaller step size, and check that there is a solution to be found"
+    ),
     Status.NONFINITE: (
         "met NaN or infinity: check the oracle, and whether the step size is too large (a "
         "schedule's count starts at 0)"

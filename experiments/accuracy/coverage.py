@@ -12,7 +12,7 @@ from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
 
 BUDGET = 20_000
-SMOOTH = [name for name in suite.PROBLEMS if not name.startswith("kinked")]
+STOPPED = ("skewed-1", "skewed-5", "exponential-4", "well-3")
 
 
 def value_coverage(problem, result):
@@ -42,7 +42,7 @@ def main(problems, replications):
         result = solve.replicated(problem, BUDGET, replications)
         value = {"value covered": f"{value_coverage(problem, result):.1%}"}
         fixed.append({"Problem": name} | summarise(result, problem.x_min) | value)
-        if name in SMOOTH:
+        if name in STOPPED:
             stopped.append({"Problem": name} | stopped_early(problem, result, replications))
         print(f"{name}: done", flush=True)
     tables = (report.table(rows) for rows in (fixed, stopped) if rows)

@@ -11,7 +11,7 @@ from scipy import stats
 from experiments import figures
 from experiments.accuracy import report, solve, suite
 
-PROBLEMS = [name for name in suite.PROBLEMS if name.startswith("skewed")]
+PROBLEMS = ("skewed-1", "skewed-5", "skewed-30")
 BUDGETS = (10_000, 50_000, 200_000, 1_000_000)
 GOAL = -0.8
 

@@ -29,7 +29,8 @@ class Reason(enum.IntEnum):
     FLAT = 5
     BOUND = 6
     TOO_SHORT = 7
-    FAILED = 8
+    NO_HESSIAN = 8
+    FAILED = 9
 
     def __str__(self) -> str:
         return _EXPLANATIONS[self]
@@ -56,6 +57,10 @@ _EXPLANATIONS = {
     ),
     Reason.BOUND: "the solution is on or too near a constraint, or its floats are too coarse",
     Reason.TOO_SHORT: "too few steps: run for longer",
+    Reason.NO_HESSIAN: (
+        "no full Hessian was learnt: that takes at most 31 free coordinates, and a budget of "
+        "about max(120 d, 10 d²) for d of them"
+    ),
     Reason.FAILED: "the run's status is not ok",
 }
 

@@ -68,7 +68,7 @@ def assess(
     """The allowance for the bias in the folded coordinates, and the reason against an interval."""
     metric, pace, profile = model.metric, model.pace, model.profile
     if not isinstance(metric, Dense) or design.stencil.terms < len(RADII):
-        return jnp.zeros_like(error), jnp.int32(Reason.TOO_SHORT)
+        return jnp.zeros_like(error), jnp.int32(Reason.NO_HESSIAN)
     correction = slope.shares[-1] * model.memory.means[-1]
     bias = REMAINDER * jnp.abs(metric.offset(metric.newton(correction)))
 
