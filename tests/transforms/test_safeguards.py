@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from optax import projections
 
@@ -76,7 +75,7 @@ def test_expanding_truncations_rescue_a_step_size_that_is_too_large_or_say_that_
     def safe(eta):
         return sajax.chain(sajax.robbins_monro(eta), sajax.expanding_truncations(1.0))
 
-    eta, operator = power_schedule(1000.0, 1.0), pulled_to(30.0)
+    eta, operator = power_schedule(2000.0, 1.0), pulled_to(30.0)  # It overflows float64 too.
     assert not run(sajax.robbins_monro(eta), operator, 0.0, 10_000).ok
     result = run(safe(eta), operator, 0.0, 10_000)
     assert result.ok
