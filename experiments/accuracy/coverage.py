@@ -12,7 +12,8 @@ from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
 
 BUDGET = 20_000
-STOPPED = ("skewed-1", "skewed-5", "exponential-4", "well-3")
+PROBLEMS = [name for name in suite.PROBLEMS if not name.endswith("units")]
+STOPPED = ("skewed-5",)
 
 
 def value_coverage(problem, result):
@@ -44,13 +45,13 @@ def main(problems, replications):
         fixed.append({"Problem": name} | summarise(result, problem.x_min) | value)
         if name in STOPPED:
             stopped.append({"Problem": name} | stopped_early(problem, result, replications))
-        print(f"{name}: done", flush=True)
+        print(*fixed[-1].values(), sep="  ", flush=True)
     tables = (report.table(rows) for rows in (fixed, stopped) if rows)
     report.publish("accuracy_coverage", f"With {replications:,} replications:", *tables)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", nargs="+", choices=suite.PROBLEMS, default=suite.PROBLEMS)
+    parser.add_argument("--problems", nargs="+", choices=suite.PROBLEMS, default=PROBLEMS)
     parser.add_argument("--replications", type=int, default=1000)
     main(**vars(parser.parse_args()))
