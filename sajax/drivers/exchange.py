@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax import precision, trees
+from sajax import precision, trees, vectors
 from sajax.base import Params
 from sajax.drivers.job import Carry, Outcome, step_with_observer
 from sajax.drivers.packing import WORD, Form, is_key, pack
@@ -167,7 +167,9 @@ def _turn(forms: _Forms, stage: int, words: jax.Array) -> jax.Array:
     try:
         step(carry, _Recorder(stage))
     except _Asked as asked:
-        points, streams = asked.args[0].map(lambda point, stream: (_flat(point), stream))
+        points, streams = asked.args[0].map(
+            lambda point, stream: (vectors.ravel(point, point), stream)
+        )
     seeds = shuffle_seeds(spent + streams.astype(WORD), jax.random.key_data(key))
     return pack((carry, seeds, points))
 
@@ -182,11 +184,6 @@ def _in_this_thread(spent: jax.Array) -> jax.Array:
         return spent
     call_back = functools.partial(jax.pure_callback, np.asarray, jax.ShapeDtypeStruct((), WORD))
     return jax.lax.cond(spent < np.uint32(SEEDS), lambda word: word, call_back, spent)
-
-
-def _flat(point: Params) -> jax.Array:
-    dtype = precision.widest_dtype(point)
-    return jnp.concatenate([leaf.astype(dtype).ravel() for leaf in jax.tree.leaves(point)])
 
 
 def shuffle_seeds(numbers: jax.Array, secret: jax.Array) -> jax.Array:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 
-from sajax import arguments, precision, trees
+from sajax import arguments, precision, trees, vectors
 from sajax.base import Params, Transform, as_transform, pytree, static
 from sajax.intervals import checks
 from sajax.intervals.history import History
@@ -22,14 +21,12 @@ _STEADY_SCALE = 0.45
 
 def as_vector(tree: Any) -> jax.Array:
     """The leaves end to end, in the working dtype that serves them all."""
-    dtype = precision.widest_dtype(tree)
-    return jnp.concatenate([jnp.ravel(jnp.asarray(x, dtype)) for x in jax.tree.leaves(tree)])
+    return vectors.ravel(tree, tree)
 
 
 def as_tree(vector: jax.Array, like: Any) -> Any:
     """The inverse of `as_vector`."""
-    _, unravel = ravel_pytree(optax.tree.cast(like, vector.dtype))
-    return trees.cast_like(unravel(vector), like)
+    return trees.cast_like(vectors.unravel(vector, like), like)
 
 
 class ConfidenceState(NamedTuple):
