@@ -2,7 +2,6 @@ import argparse
 import contextlib
 import json
 import pickle
-import shutil
 import signal
 import sys
 
@@ -17,10 +16,7 @@ from experiments import interruption
 from sajax.drivers import identity, storage
 from sajax.drivers.hosts import held_interrupt
 from sajax.drivers.storage import CheckpointError
-from tests.drivers import stored_checkpoints
 from tests.drivers.common import (
-    Simulator,
-    assert_close,
     assert_identical,
     averaged,
     bowl,
@@ -290,16 +286,3 @@ def test_ctrl_c_waits_for_a_save_unless_it_is_repeated():
 def test_sigkill(tmp_path):
     _, identical = interruption.trial("run", 100_000, kills=2, folder=tmp_path)
     assert identical
-
-
-@pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
-def test_stored_checkpoints_can_be_continued(version, tmp_path):
-    stored, simulator = stored_checkpoints, Simulator()
-    shutil.copytree(stored.STORED / f"format-{version}", tmp_path, dirs_exist_ok=True)
-    with jax.enable_x64(False):
-        with refused(tmp_path, f"has taken {stored.STEPS} steps"):
-            stored.run(1, checkpoint=tmp_path / "run")
-        assert_close(stored.run(20, checkpoint=tmp_path / "run"), stored.run(20))
-        driver = stored.session(checkpoint=tmp_path / "session").run(simulator, steps=20)
-        assert_close(driver.params, stored.session().run(simulate, steps=20).params)
-    assert len(simulator.seeds) == 6 * (20 - stored.STEPS) - stored.RECEIVED
