@@ -17,7 +17,7 @@ SECTIONS = {
     "Estimators": ("sajax.estimators",),
     "Chain members and averages": ("sajax.transforms",),
     "Confidence intervals": ("sajax.intervals",),
-    "Oracles, schedules and status": ("sajax.oracles", "sajax.schedules", "sajax.health"),
+    "Oracles, schedules and status": ("sajax.oracles", "sajax.schedules", "sajax.core.health"),
     "Problems": ("sajax.problems",),
     "Analysis": ("sajax.analysis",),
     "Plots": ("sajax.plot",),

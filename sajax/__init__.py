@@ -2,18 +2,23 @@
 
 from sajax import analysis, plot, problems
 from sajax.analysis import compare, sweep
-from sajax.base import as_transform, chain, pytree, static
+from sajax.automatic.external import minimize_external
+from sajax.automatic.minimize import minimize
+from sajax.automatic.result import MinimizeResult
+from sajax.automatic.scipy_adapter import scipy_method
+from sajax.core.health import Status, status
+from sajax.core.observers import Probes, observer_from, step_key
+from sajax.core.types import as_transform, chain, pytree, static
+from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.plan import count_observations
 from sajax.drivers.recording import Trace
 from sajax.drivers.result import RunResult
-from sajax.drivers.run import run
-from sajax.drivers.session import Session
-from sajax.drivers.storage import CheckpointError
+from sajax.drivers.run.entry import run
+from sajax.drivers.session.session import Session
 from sajax.estimators.designs import central, fabian_design, growing_design
 from sajax.estimators.directions import Directions, coordinates, gaussian, random_signs, sphere
 from sajax.estimators.finite_difference import finite_difference, grad
 from sajax.estimators.stencils import Stencil, one_sided, smoothing_kernel
-from sajax.health import Status, status
 from sajax.intervals.confidence import confidence
 from sajax.intervals.interface import Interval, Reason, interval, is_precise
 from sajax.intervals.sandwich import Covariance, covariance
@@ -26,11 +31,6 @@ from sajax.methods.second_order import second_order_spsa
 from sajax.methods.spsa import spall_gains, spsa
 from sajax.methods.variants import kesten, proximal_gradient
 from sajax.methods.zeroth_order import zeroth_order
-from sajax.minimizers.external import minimize_external
-from sajax.minimizers.oracle import minimize
-from sajax.minimizers.result import MinimizeResult
-from sajax.minimizers.scipy_adapter import scipy_method
-from sajax.observers import Probes, observer_from, step_key
 from sajax.oracles import finite_sum, subgradient
 from sajax.schedules import power_schedule
 from sajax.transforms.averaging import (

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments, batching, health, precision, trees
-from sajax.base import Params, pytree, static
+from sajax.core import batching, health, precision, trees, validation
+from sajax.core.types import Params, pytree, static
 
 
 @pytree
@@ -74,7 +74,7 @@ def finite_sum(
             f"{jax.tree.map(np.shape, data)}."
         )
     if batch_size is not None:
-        batch_size = arguments.integer("batch_size", batch_size)
+        batch_size = validation.integer("batch_size", batch_size)
     return FiniteSum(component, data, batch_size)
 
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 import jax
 import numpy as np
 
-from sajax import arguments
 from sajax.analysis import Comparison, Curve, Statistic, Sweep, Table
 from sajax.analysis.curves import failure_note
 from sajax.analysis.tables import by_replication
+from sajax.core import validation
 from sajax.drivers.result import RunResult
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def paths(
         solution: A point to mark.
         count: How many replications of each run to draw. Failed ones are counted, not drawn.
     """
-    ax, count = _axes(ax), arguments.integer("count", count)
+    ax, count = _axes(ax), validation.integer("count", count)
     for label, result in _named(results, RunResult).items():
         records, ok = by_replication(result)
         leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in jax.tree.leaves(records)]

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sajax import arguments
-from sajax.base import Scalar, Schedule, pytree
+from sajax.core import validation
+from sajax.core.types import Scalar, Schedule, pytree
 
 
 @pytree
@@ -47,12 +47,12 @@ def power_schedule(scale: Scalar, exponent: Scalar, offset: Scalar = 0) -> Sched
     0.5
     """
     return PowerSchedule(
-        arguments.positive("scale", scale),
-        arguments.finite("exponent", exponent),
-        arguments.non_negative("offset", offset),
+        validation.positive("scale", scale),
+        validation.finite("exponent", exponent),
+        validation.non_negative("offset", offset),
     )
 
 
 def as_schedule(name: str, gain: Scalar | Schedule) -> Schedule:
     """A schedule as it is, and a positive number as a constant one."""
-    return gain if callable(gain) else Constant(arguments.positive(name, gain))
+    return gain if callable(gain) else Constant(validation.positive(name, gain))

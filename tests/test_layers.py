@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "sajax"
-LAYERS = "estimators transforms intervals methods drivers minimizers problems analysis plot".split()  # noqa: SIM905
+LAYERS = [
+    *("core", "schedules", "oracles", "estimators", "transforms", "intervals", "methods"),
+    *("drivers", "automatic", "problems", "analysis", "plot"),
+]
 
 
 def height(name):
-    return LAYERS.index(name) if name in LAYERS else -1
+    return LAYERS.index(name)
 
 
 def imported_parts(path):

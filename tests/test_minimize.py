@@ -12,10 +12,10 @@ from jax.tree_util import Partial
 from scipy import stats
 
 import sajax
-from sajax.drivers import course
-from sajax.drivers.legs import legs
-from sajax.minimizers.budget import kept_back, search_budget
-from sajax.minimizers.estimate import Estimate
+from sajax.automatic.budget import kept_back, search_budget
+from sajax.automatic.estimate import Estimate
+from sajax.drivers.run import course
+from sajax.drivers.run.chunks import chunks
 
 BUDGET = 2000
 START, MINIMUM = np.array([0.0, 3.0]), np.ones(2)
@@ -261,12 +261,12 @@ def test_nothing_paid_for_is_lost(unbroken, error, fails):
 
 
 def test_minimize_goes_on_after_ctrl_c(monkeypatch):
-    def interrupted(fleet, plan, count, steps, *rest):
-        yield from legs(fleet, plan, count, 5, [], rest[-1])
+    def interrupted(replicas, plan, count, steps, *rest):
+        yield from chunks(replicas, plan, count, 5, [], rest[-1])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(course, "legs", interrupted)
+        patch.setattr(course, "chunks", interrupted)
         with pytest.raises(KeyboardInterrupt) as caught:
             replicated(oracle(), START)
     assert caught.value.result.steps == 5

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from sajax import arguments
 from sajax.analysis.curves import Curve
 from sajax.analysis.scoring import Error, match, scorer
 from sajax.analysis.tables import Table, status_names
+from sajax.core import validation
 from sajax.drivers.plan import Plan
 from sajax.drivers.recording import MARKS_A_DECADE
 from sajax.drivers.result import RunResult
-from sajax.drivers.run import run
+from sajax.drivers.run.entry import run
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Comparison:
         As in SimOpt, a replication solves a problem at the first mark where its error is at most
         `tolerance` times that of the start. One that fails never solves it, and is not left out.
         """
-        tolerance = arguments.positive("tolerance", tolerance)
+        tolerance = validation.positive("tolerance", tolerance)
         solved: dict[str, list[np.ndarray]] = {}
         for _, method, curve in self._cells():
             near = (curve.values <= tolerance * curve.values[:, :1]) & curve.usable[:, None]
@@ -116,8 +116,8 @@ def compare(
     for name, named in (("methods", methods), ("problems", problems)):
         if not isinstance(named, Mapping) or not named:
             raise TypeError(f"`{name}` must be a dictionary by name, and not empty, got {named!r}.")
-    budget = arguments.integer("budget", budget)
-    replications = arguments.integer("replications", replications)
+    budget = validation.integer("budget", budget)
+    replications = validation.integer("replications", replications)
     grid = np.geomspace(budget, 1, math.ceil(MARKS_A_DECADE * math.log10(budget)) + 1)
     budgets = np.unique([0, *grid.round()]).astype(np.int64)
 

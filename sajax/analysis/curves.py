@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from sajax import arguments, trees
 from sajax.analysis.tables import Table, by_replication
-from sajax.base import Params
+from sajax.core import trees, validation
+from sajax.core.types import Params
 from sajax.drivers.result import RunResult
 
 
@@ -156,7 +156,7 @@ class Curve:
 
 def tail_probability(level: float) -> float:
     """What lies on each side of a central range with probability `level`."""
-    level = arguments.number("level", level, "between 0 and 1", lambda x: (x > 0) & (x < 1))
+    level = validation.number("level", level, "between 0 and 1", lambda x: (x > 0) & (x < 1))
     return float(1 - level) / 2
 
 

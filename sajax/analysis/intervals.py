@@ -8,7 +8,7 @@ import numpy as np
 
 from sajax.analysis.curves import like
 from sajax.analysis.tables import Table
-from sajax.base import Params
+from sajax.core.types import Params
 
 _Z_95 = 1.959964
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 import jax
 import numpy as np
 
-from sajax import arguments
 from sajax.analysis.curves import squared_errors
-from sajax.base import Oracle, Params
+from sajax.core import validation
+from sajax.core.types import Oracle, Params
 from sajax.drivers.plan import Plan, trace_plan
 
 Error: TypeAlias = Literal["squared_error", "regret"] | Callable[[Any, Params], Any]
@@ -18,8 +18,8 @@ Error: TypeAlias = Literal["squared_error", "regret"] | Callable[[Any, Params], 
 
 def match(optimizer: Any, problem: Any) -> tuple[Oracle, Plan]:
     """The problem's oracle of the kind that an optimizer takes, and what its steps cost there."""
-    arguments.require_optimizer(optimizer)
-    plan = trace_plan(optimizer, arguments.as_start(_part(problem, "x0")))
+    validation.require_optimizer(optimizer)
+    plan = trace_plan(optimizer, validation.as_start(_part(problem, "x0")))
     return _part(problem, "value" if plan.keyword == "value_fn" else "operator"), plan
 
 

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 import optax
 
-from sajax import arguments
 from sajax.analysis.curves import Curve
 from sajax.analysis.scoring import Error, match, scorer
 from sajax.analysis.tables import Table, status_names
-from sajax.base import Params
+from sajax.core import validation
+from sajax.core.health import Status
+from sajax.core.types import Params
 from sajax.drivers.result import RunResult
-from sajax.drivers.run import run
+from sajax.drivers.run.entry import run
 from sajax.drivers.traceable import Traceable
-from sajax.health import Status
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,16 +113,16 @@ def sweep(
     axes, score = _axes(grid), scorer(problem, error)
     first = {name: values[0] for name, values in axes.items()}
     oracle, _ = match(method(**first), problem)
-    start = arguments.as_start(problem.x0)
+    start = validation.as_start(problem.x0)
     # Under `vmap` the gains and the start are traced, and the method can no longer check them.
     jax.eval_shape(lambda: method(**first).init(start))
     for name, values in axes.items():
         for value in values:
             method(**first | {name: value})
 
-    sizes = arguments.integer("budget", budget), arguments.integer("replications", replications)
+    sizes = validation.integer("budget", budget), validation.integer("replications", replications)
     job = Traceable.of((method, oracle))
-    result = _run_points(job, dict(_points(axes)), start, arguments.as_key(key), *sizes)
+    result = _run_points(job, dict(_points(axes)), start, validation.as_key(key), *sizes)
     job.settle()
     shape = (*map(len, axes.values()), -1)
     errors = score(jax.device_get(result.solution)).reshape(shape)
@@ -145,7 +145,7 @@ def _run_points(
 def _axes(grid: Any) -> dict[str, np.ndarray]:
     if not isinstance(grid, Mapping) or not grid:
         raise TypeError(f"`grid` must be a dictionary from each gain to its values, got {grid!r}.")
-    axes = {name: np.atleast_1d(arguments.finite(name, values)) for name, values in grid.items()}
+    axes = {name: np.atleast_1d(validation.finite(name, values)) for name, values in grid.items()}
     for name, values in axes.items():
         if values.ndim != 1 or not values.size:
             raise ValueError(f"`grid` needs a list of values for `{name}`, got {grid[name]!r}.")

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from sajax import trees
+from sajax.core import trees
+from sajax.core.health import Status
 from sajax.drivers.result import RunResult
-from sajax.health import Status
 
 _MOST_ROWS_SHOWN = 40
 _MOST_COLUMNS = 10_000

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import health, precision, trees
-from sajax.base import Oracle, Params
+from sajax.core import health, precision, trees
+from sajax.core.health import Health
+from sajax.core.observers import Observer, OracleObserver, observe_operator, step_key
+from sajax.core.types import Oracle, Params
 from sajax.drivers.plan import Plan
-from sajax.health import Health
-from sajax.observers import Observer, OracleObserver, observe_operator, step_key
 from sajax.transforms.averaging import solution
 
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision
-from sajax.base import Params
-from sajax.observers import UNTRACEABLE, Probes
+from sajax.core import precision, validation
+from sajax.core.observers import UNTRACEABLE, Probes
+from sajax.core.types import Params
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Plan:
 
     def steps_within(self, budget: int) -> int:
         """The most steps that `budget` pays for. It must pay for one."""
-        budget = arguments.integer("budget", budget)
+        budget = validation.integer("budget", budget)
         if budget < self.costs[0]:
             raise ValueError(
                 f"`budget` is {budget}, but one step of this method takes {self.costs[0]} "
@@ -122,5 +122,5 @@ def count_observations(optimizer: optax.GradientTransformation, params: Params, 
     >>> sajax.count_observations(sajax.fabian(1.0, pairs=2), [0.0, 0.0], steps=10)
     120
     """
-    plan = trace_plan(optimizer, arguments.as_floats(params))
-    return plan.observations(arguments.integer("steps", steps, least=0))
+    plan = trace_plan(optimizer, validation.as_floats(params))
+    return plan.observations(validation.integer("steps", steps, least=0))

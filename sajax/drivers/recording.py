@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments, trees
-from sajax.base import pytree, static
+from sajax.core import trees, validation
+from sajax.core.types import pytree, static
 from sajax.drivers.plan import Plan
 
 MARKS_A_DECADE = 10
@@ -58,7 +58,7 @@ def choose_marks(marks: Any, steps: int, record_bytes: int) -> list[int]:
     """The counts of steps at which to record, in order. See `run` for the forms of `marks`."""
     if marks is None:
         return _default_marks(steps, DEFAULT_TRACE_BYTES // max(record_bytes, 1))
-    count = arguments.integer("marks", marks, least=0) if np.isscalar(marks) else len(marks)
+    count = validation.integer("marks", marks, least=0) if np.isscalar(marks) else len(marks)
     if min(count, steps + 1) * record_bytes > MOST_TRACE_BYTES:
         raise ValueError(
             f"A trace of {count} marks would take {count * record_bytes / 2**30:.1f} GiB, and the "
@@ -68,7 +68,7 @@ def choose_marks(marks: Any, steps: int, record_bytes: int) -> list[int]:
     if np.isscalar(marks):
         marks = np.geomspace(steps, 1, min(count, steps)).round()
     chosen = sorted(
-        {arguments.integer("marks", mark, least=0) for mark in np.asarray(marks).tolist()}
+        {validation.integer("marks", mark, least=0) for mark in np.asarray(marks).tolist()}
     )
     if chosen and chosen[-1] > steps:
         raise ValueError(f"`marks` count steps, and {chosen[-1]} is beyond this run's {steps}.")

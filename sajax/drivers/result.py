@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import optax
 
-from sajax import health, trees
-from sajax.base import Oracle, Params, pytree, static
-from sajax.drivers.identity import Origin
+from sajax.core import health, trees
+from sajax.core.health import Status
+from sajax.core.types import Oracle, Params, pytree, static
+from sajax.drivers.checkpoint.identity import Origin
 from sajax.drivers.job import Outcome
 from sajax.drivers.recording import Trace
-from sajax.health import Status
 from sajax.intervals.interface import Interval, interval
 from sajax.intervals.sandwich import SAMPLES, Covariance, covariance
 

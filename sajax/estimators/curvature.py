@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import vectors
+from sajax.core import vectors
+from sajax.core.observers import Observer, Probes
 from sajax.estimators.directions import Directions, Leaves
 from sajax.estimators.frame import Frame
-from sajax.observers import Observer, Probes
 
 REACH = 2.0
 """How many widths a probe can lie from the centre."""

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments
-from sajax.base import Scalar, pytree, static
+from sajax.core import validation
+from sajax.core.types import Scalar, pytree, static
 from sajax.estimators.stencils import Staged, Stencil
 
 # K m ξ can be a whole number, which rounding must not push up to the next.
@@ -87,7 +87,7 @@ def fabian_design(pairs: int, replicates: int = 1) -> FabianDesign:
     (array([0.5, 1. ]), array([ 1.333, -0.167]), array([2, 1]))
     """
     return FabianDesign(
-        arguments.integer("pairs", pairs), arguments.integer("replicates", replicates)
+        validation.integer("pairs", pairs), validation.integer("replicates", replicates)
     )
 
 
@@ -133,7 +133,7 @@ def growing_design(replicates: int = 1) -> Staged:
 
     It has 2 pairs from step 8, 3 from step 5,504 and 4 from step 24,128,092.
     """
-    return GrowingDesign(arguments.integer("replicates", replicates))
+    return GrowingDesign(validation.integer("replicates", replicates))
 
 
 @pytree

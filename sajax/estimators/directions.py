@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments, batching, precision, trees
-from sajax.base import pytree, static
+from sajax.core import batching, precision, trees, validation
+from sajax.core.types import pytree, static
 
 Leaves: TypeAlias = list[jax.Array]
 
@@ -148,19 +148,19 @@ class Sphere(Directions):
 
 def coordinates(count: int | None = None) -> Directions:
     """The coordinate axes: all of them each step, or `count` drawn at random with replacement."""
-    return Coordinates(None if count is None else arguments.integer("count", count))
+    return Coordinates(None if count is None else validation.integer("count", count))
 
 
 def random_signs(count: int = 1) -> Directions:
     """`count` vectors of independent signs ±1 each step, as in SPSA."""
-    return Signs(arguments.integer("count", count))
+    return Signs(validation.integer("count", count))
 
 
 def sphere(count: int = 1) -> Directions:
     """`count` vectors each step, uniform on the unit sphere."""
-    return Sphere(arguments.integer("count", count))
+    return Sphere(validation.integer("count", count))
 
 
 def gaussian(count: int = 1) -> Directions:
     """`count` standard normal vectors each step, as in evolution strategies."""
-    return Gaussian(arguments.integer("count", count))
+    return Gaussian(validation.integer("count", count))

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax import arguments, precision, trees
-from sajax.base import Oracle, Params, pytree, static
-from sajax.bounds import Bounds, Box, as_box
+from sajax.core import precision, trees, validation
+from sajax.core.bounds import Bounds, Box, as_box
+from sajax.core.health import Status, as_status, code_if, finiteness
+from sajax.core.masks import Mask, as_mask
+from sajax.core.observers import Observer, OracleObserver, Probes, step_key
+from sajax.core.types import Oracle, Params, pytree, static
 from sajax.estimators.directions import Directions, Leaves
 from sajax.estimators.frame import Frame
 from sajax.estimators.stencils import Staged, Stencil
-from sajax.health import Status, as_status, code_if, finiteness
-from sajax.masks import Mask, as_mask
-from sajax.observers import Observer, OracleObserver, Probes, step_key
 from sajax.schedules import as_schedule
 
 
@@ -220,7 +220,7 @@ def grad(
         def with_arguments(point: Params, point_key: jax.Array) -> Any:
             return function(point, point_key, *args, **kwargs)
 
-        params, count = arguments.as_floats(params), jnp.asarray(step, jnp.int32)
+        params, count = validation.as_floats(params), jnp.asarray(step, jnp.int32)
         observer = OracleObserver(with_arguments if args or kwargs else function)
         estimate = estimator.estimate(observer, params, step_key(key, count), count)
         result = trees.cast_like(estimate.gradient, params)

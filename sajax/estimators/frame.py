@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sajax import precision, trees
-from sajax.base import Params
-from sajax.bounds import Box
+from sajax.core import precision, trees
+from sajax.core.bounds import Box
+from sajax.core.masks import Mask
+from sajax.core.types import Params
 from sajax.estimators.directions import Leaves
-from sajax.masks import Mask
 
 # The least offset, in units of epsilon × |x|: two to four spacings of the floats.
 _RESOLUTION = 2.0

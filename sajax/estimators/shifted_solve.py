@@ -7,7 +7,7 @@ several replications run side by side.
 import jax
 import jax.numpy as jnp
 
-from sajax import precision, vectors
+from sajax.core import precision, vectors
 
 _GROWTH = 4.0
 

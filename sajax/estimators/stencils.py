@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.base import pytree, static
+from sajax.core.types import pytree, static
 
 
 class Stencil(abc.ABC):

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees, vectors
-from sajax.base import Params, Transform, as_transform, pytree, static
-from sajax.intervals import checks
-from sajax.intervals.history import History
+from sajax.core import precision, trees, validation, vectors
+from sajax.core.masks import Mask, as_mask
+from sajax.core.types import Params, Transform, as_transform, pytree, static
+from sajax.intervals.diagnostics import checks
+from sajax.intervals.diagnostics.history import History
 from sajax.intervals.interface import Margin
 from sajax.intervals.scaling import RandomScaling, critical_value
-from sajax.masks import Mask, as_mask
 from sajax.transforms.averaging import AverageState, RunningSum
 
 # Random scaling's scale has a median of 0.345 standard errors, and is below 0.45 seven times in 10.
@@ -105,7 +105,7 @@ class Confidence:
     def update(
         self, updates: Params, state: ConfidenceState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, ConfidenceState]:
-        arguments.require_params(params, "confidence")
+        validation.require_params(params, "confidence")
         if updates is None:
             raise TypeError("`confidence` watches the steps, so chain it after the optimizer.")
         count, mean, taken = state.average.count, state.average.mean, state.taken
@@ -150,5 +150,8 @@ def confidence(start: int = 0, *, memory: int = 16, mask: Any = None) -> Transfo
     >>> steps = sajax.power_schedule(0.05, 0.6)
     >>> optimizer = optax.chain(optax.sgd(steps, momentum=0.9), confidence())
     """
-    start, memory = arguments.integer("start", start, least=0), arguments.integer("memory", memory)
+    start, memory = (
+        validation.integer("start", start, least=0),
+        validation.integer("memory", memory),
+    )
     return as_transform(Confidence(start, memory, as_mask(mask)))

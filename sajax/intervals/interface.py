@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax import arguments, health, precision, trees
-from sajax.base import Params, pytree, static
+from sajax.core import health, precision, trees, validation
+from sajax.core.types import Params, pytree, static
 from sajax.transforms.constraints import Activity
 
 # Each touch of a bound pushes like one step's noise, and n steps of noise add up to √n.
@@ -221,7 +221,7 @@ def as_level(level: Any) -> float:
 
 
 def as_tolerance(tolerance: Any) -> Any:
-    return trees.map_arrays(functools.partial(arguments.positive, "tolerance"), tolerance)
+    return trees.map_arrays(functools.partial(validation.positive, "tolerance"), tolerance)
 
 
 def find_assessor(state: optax.OptState) -> Assessor:

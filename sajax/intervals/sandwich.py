@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax import arguments, batching, precision, trees
-from sajax.base import Oracle, Params, pytree
-from sajax.intervals.checks import Window
+from sajax.core import batching, precision, trees, validation
+from sajax.core.observers import observe_operator
+from sajax.core.types import Oracle, Params, pytree
 from sajax.intervals.confidence import ConfidenceState, as_tree, as_vector
+from sajax.intervals.diagnostics.checks import Window
+from sajax.intervals.diagnostics.smoothness import SmoothnessState
 from sajax.intervals.interface import (
     Reason,
     Verdict,
@@ -25,8 +27,6 @@ from sajax.intervals.interface import (
     for_each_replication,
     reason_if,
 )
-from sajax.intervals.smoothness import SmoothnessState
-from sajax.observers import observe_operator
 
 MOST_PARAMETERS = 1000
 SAMPLES = 50_000
@@ -55,7 +55,7 @@ class Covariance(Verdict):
         from scipy import stats
 
         radius = float(stats.chi2.ppf(as_level(level), self.matrix.shape[-1]))
-        function = functools.partial(_squared_distance, point=arguments.as_floats(point))
+        function = functools.partial(_squared_distance, point=validation.as_floats(point))
         for _ in range(np.ndim(self._code)):
             function = jax.vmap(function)  # type: ignore[assignment]
         return (self._code != 0) | (function(self) <= radius)
@@ -110,8 +110,8 @@ def covariance(
         )
     if not callable(oracle):
         raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
-    samples = arguments.integer("samples", samples, least=10 * size)
-    one = functools.partial(_covariance, oracle, arguments.as_key(key), samples)
+    samples = validation.integer("samples", samples, least=10 * size)
+    one = functools.partial(_covariance, oracle, validation.as_key(key), samples)
     return jax.jit(functools.partial(for_each_replication, one))(state, params)
 
 

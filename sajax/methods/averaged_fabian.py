@@ -4,13 +4,13 @@ from typing import Any
 
 import jax
 
-from sajax.base import Scalar, Transform, as_transform, chain
-from sajax.bounds import Bounds
+from sajax.core.bounds import Bounds
+from sajax.core.types import Scalar, Transform, as_transform, chain
 from sajax.estimators.designs import FabianDesign
 from sajax.estimators.directions import coordinates
 from sajax.estimators.finite_difference import finite_difference
 from sajax.intervals.confidence import Confidence
-from sajax.intervals.smoothness import Inspected, check_smoothness
+from sajax.intervals.diagnostics.smoothness import Inspected, check_smoothness
 from sajax.methods.zeroth_order import zeroth_order
 from sajax.schedules import power_schedule
 from sajax.transforms.steps import descend

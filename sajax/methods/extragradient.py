@@ -5,9 +5,9 @@ from collections.abc import Callable
 import jax
 import optax
 
-from sajax import trees
-from sajax.base import Params, Scalar, Schedule, Transform, chain, pytree
-from sajax.bounds import Bounds
+from sajax.core import trees
+from sajax.core.bounds import Bounds
+from sajax.core.types import Params, Scalar, Schedule, Transform, chain, pytree
 from sajax.methods.operator_method import Observe, operator_method, within, zero_unless_finite
 from sajax.schedules import as_schedule
 from sajax.transforms.constraints import project

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from sajax import arguments, trees
-from sajax.base import Scalar, Schedule, Transform
-from sajax.bounds import Bounds
+from sajax.core import trees, validation
+from sajax.core.bounds import Bounds
+from sajax.core.types import Scalar, Schedule, Transform
 from sajax.estimators import designs
 from sajax.estimators.directions import coordinates
 from sajax.estimators.finite_difference import finite_difference
@@ -79,8 +79,8 @@ def fabian(
     >>> result.steps, round(float(result.solution), 1)
     (1000, 1.0)
     """
-    a = arguments.positive("step_scale", step_scale)
-    c = trees.map_arrays(functools.partial(arguments.positive, "width_scale"), width_scale)
+    a = validation.positive("step_scale", step_scale)
+    c = trees.map_arrays(functools.partial(validation.positive, "width_scale"), width_scale)
     if intervals:
         if pairs is None or common_noise:
             raise ValueError(

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees, vectors
-from sajax.base import Params, Scalar, Schedule, Transform, pytree, static
-from sajax.bounds import Bounds, Box, as_box
+from sajax.core import precision, trees, validation, vectors
+from sajax.core.bounds import Bounds, Box, as_box
+from sajax.core.types import Params, Scalar, Schedule, Transform, pytree, static
 from sajax.methods.operator_method import Observe, operator_method, zero_unless_finite
 from sajax.schedules import as_schedule
 from sajax.transforms.steps import descend
@@ -173,5 +173,5 @@ def implicit_sgd(
     (90000, True)
     """
     eta = as_schedule("step_size", step_size)
-    search = _LineSearch(eta, as_box(bounds), arguments.integer("trials", trials))
+    search = _LineSearch(eta, as_box(bounds), validation.integer("trials", trials))
     return operator_method("implicit_sgd", search, descend(eta), bounds)

@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from sajax import trees
-from sajax.base import Scalar, Schedule, Transform, chain
+from sajax.core import trees
+from sajax.core.types import Scalar, Schedule, Transform, chain
 from sajax.intervals.confidence import confidence
 from sajax.schedules import PowerSchedule
 from sajax.transforms.averaging import average

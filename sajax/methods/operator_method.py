@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, trees
-from sajax.base import Params, Transform, as_transform, chain, pytree, static
-from sajax.bounds import Bounds, Box, as_box
-from sajax.health import Health
-from sajax.observers import observer_from, step_key
+from sajax.core import trees, validation
+from sajax.core.bounds import Bounds, Box, as_box
+from sajax.core.health import Health
+from sajax.core.observers import observer_from, step_key
+from sajax.core.types import Params, Transform, as_transform, chain, pytree, static
 from sajax.transforms.constraints import project_box
 
 Observe: TypeAlias = Callable[[Params, int], Params]
@@ -58,7 +58,7 @@ class _OperatorMethod:
         key: jax.Array,
         **extra_args: Any,
     ) -> tuple[Params, OperatorMethodState]:
-        arguments.require_params(params, self.name)
+        validation.require_params(params, self.name)
         params = jax.tree.map(jnp.asarray, params)
         observer, key = observer_from(extra_args, "operator_fn"), step_key(key, state.count)
 

@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, trees, vectors
-from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
-from sajax.bounds import Bounds
+from sajax.core import trees, validation, vectors
+from sajax.core.bounds import Bounds
+from sajax.core.health import Health, Status, code_if
+from sajax.core.observers import observer_from, step_key
+from sajax.core.types import Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.estimators.curvature import REACH, Differences, QuadraticModel, observe_corners
 from sajax.estimators.designs import central
 from sajax.estimators.directions import random_signs
 from sajax.estimators.finite_difference import FiniteDifference, finite_difference
 from sajax.estimators.frame import Frame
 from sajax.estimators.shifted_solve import solve_shifted
-from sajax.health import Health, Status, code_if
-from sajax.observers import observer_from, step_key
 from sajax.schedules import as_schedule
 from sajax.transforms.steps import descend
 
@@ -63,7 +63,7 @@ class _SecondOrder:
         key: jax.Array,
         **extra_args: Any,
     ) -> tuple[Params, SecondOrderState]:
-        arguments.require_params(params, "second_order_spsa")
+        validation.require_params(params, "second_order_spsa")
         params, options, count = jax.tree.map(jnp.asarray, params), self.estimator, state.count
         frame = Frame.around(params, options.width_at(count), options.box, options.mask, (1, REACH))
         observer, key = observer_from(extra_args, "value_fn"), step_key(key, count)
@@ -147,7 +147,7 @@ def second_order_spsa(
     >>> sajax.run(optimizer, f, [5.0, 5.0], jax.random.key(0), steps=2000).params.round().tolist()
     [1.0, -1.0]
     """
-    signs = random_signs(arguments.integer("directions", directions))
+    signs = random_signs(validation.integer("directions", directions))
     estimator = finite_difference(
         signs, central(), width, common_noise=common_noise, bounds=bounds, mask=mask
     )

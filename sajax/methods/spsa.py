@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sajax import arguments
-from sajax.base import Scalar, Schedule, Transform
-from sajax.bounds import Bounds
+from sajax.core import validation
+from sajax.core.bounds import Bounds
+from sajax.core.types import Scalar, Schedule, Transform
 from sajax.estimators.designs import central
 from sajax.estimators.directions import random_signs
 from sajax.estimators.finite_difference import finite_difference
@@ -34,7 +34,7 @@ def spsa(
     >>> import sajax
     >>> optimizer = sajax.spsa(*sajax.spall_gains(0.2, 0.1, steps=1000), bounds=(0.0, 1.0))
     """
-    signs = random_signs(arguments.integer("directions", directions))
+    signs = random_signs(validation.integer("directions", directions))
     estimator = finite_difference(
         signs, central(), width, common_noise=common_noise, bounds=bounds, mask=mask
     )
@@ -49,7 +49,7 @@ def spall_gains(step_scale: Scalar, width_scale: Scalar, steps: int) -> tuple[Sc
         width_scale: c, about the standard deviation of the noise.
         steps: The number of steps planned, of which A is a tenth.
     """
-    a = arguments.positive("step_scale", step_scale)
-    c = arguments.positive("width_scale", width_scale)
-    offset = arguments.integer("steps", steps) / 10
+    a = validation.positive("step_scale", step_scale)
+    c = validation.positive("width_scale", width_scale)
+    offset = validation.integer("steps", steps) / 10
     return power_schedule(a, 0.602, offset), power_schedule(c, 0.101)

@@ -1,6 +1,6 @@
 """The iteration of Robbins and Monro with one more part: a prox, or Kesten's rule."""
 
-from sajax.base import Scalar, Schedule, Transform, chain
+from sajax.core.types import Scalar, Schedule, Transform, chain
 from sajax.transforms.proximal import Prox, proximal
 from sajax.transforms.safeguards import scale_by_kesten
 from sajax.transforms.steps import descend, watch

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees
-from sajax.base import Params, Transform, as_transform, pytree
-from sajax.bounds import Bounds
+from sajax.core import precision, trees, validation
+from sajax.core.bounds import Bounds
+from sajax.core.health import Health, Status, code_if
+from sajax.core.observers import observer_from, step_key
+from sajax.core.types import Params, Transform, as_transform, pytree
 from sajax.estimators.finite_difference import FiniteDifference
-from sajax.health import Health, Status, code_if
-from sajax.observers import observer_from, step_key
 
 
 class ZerothOrderState(NamedTuple):
@@ -47,7 +47,7 @@ class _ZerothOrder:
         key: jax.Array,
         **extra_args: Any,
     ) -> tuple[Params, ZerothOrderState]:
-        arguments.require_params(params, "zeroth_order")
+        validation.require_params(params, "zeroth_order")
         observer = observer_from(extra_args, "value_fn")
         estimate = self.estimator.estimate(
             observer, params, step_key(key, state.count), state.count
@@ -99,6 +99,6 @@ def zeroth_order(
     """
     if not isinstance(estimator, FiniteDifference):
         raise TypeError(f"`estimator` must come from `sajax.finite_difference`, got {estimator!r}.")
-    arguments.require_optimizer(optimizer)
+    validation.require_optimizer(optimizer)
     estimator = estimator.with_options(common_noise=common_noise, bounds=bounds, mask=mask)
     return as_transform(_ZerothOrder(estimator, optimizer))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import precision
+from sajax.core import precision
 
 
 def module(x: Any) -> Any:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax import arguments
-from sajax.base import Params
+from sajax.core import validation
+from sajax.core.types import Params
 from sajax.problems.arrays import dot, floats
 from sajax.problems.problem import Problem, add_noise
 
@@ -48,7 +48,7 @@ def _onto_simplices(params: Params) -> jax.Array:
 def _bilinear(
     payoff: np.ndarray, x0: np.ndarray, solution: np.ndarray, sigma: float, projection: Any
 ) -> Problem:
-    sigma, zeros = float(arguments.non_negative("sigma", sigma)), np.zeros_like(payoff)
+    sigma, zeros = float(validation.non_negative("sigma", sigma)), np.zeros_like(payoff)
     jacobian = np.block([[zeros, payoff], [-payoff.T, zeros]])
 
     def mean_operator(params: Params) -> Any:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments
-from sajax.base import Oracle, Params
-from sajax.bounds import Bounds
+from sajax.core import validation
+from sajax.core.bounds import Bounds
+from sajax.core.types import Oracle, Params
 from sajax.problems.arrays import floats
 
 
@@ -108,7 +108,7 @@ def with_noise(objective: Callable[[Params], Any], x0: Any, solution: Any, sigma
     >>> float(bowl.regret(bowl.x0))
     5.0
     """
-    sigma, gradient = float(arguments.non_negative("sigma", sigma)), gradient_of(objective)
+    sigma, gradient = float(validation.non_negative("sigma", sigma)), gradient_of(objective)
     return Problem(
         x0=np.array(x0, np.float64),
         solution=np.array(solution, np.float64),

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments
-from sajax.base import Params
-from sajax.bounds import Bounds
+from sajax.core import validation
+from sajax.core.bounds import Bounds
+from sajax.core.types import Params
 from sajax.problems.arrays import floats, module
 from sajax.problems.problem import Problem, gradient_of
 
@@ -24,7 +24,7 @@ def streaming_quantile(level: float = 0.9) -> Problem:
     >>> problems.streaming_quantile(0.5).solution.round(3)
     array([0.693])
     """
-    level = float(arguments.number("level", level, "between 0 and 1", lambda x: (x > 0) & (x < 1)))
+    level = float(validation.number("level", level, "between 0 and 1", lambda x: (x > 0) & (x < 1)))
     return _asymmetric_loss(over=1 - level, under=level, mean=1.0, bounds=None)
 
 
@@ -38,9 +38,9 @@ def newsvendor(price: float = 5.0, cost: float = 3.0, mean_demand: float = 10.0)
     >>> problems.newsvendor().solution.round(2)
     array([5.11])
     """
-    cost = float(arguments.positive("cost", cost))
-    price = float(arguments.number("price", price, "above `cost`", lambda x: x > cost))
-    mean = float(arguments.positive("mean_demand", mean_demand))
+    cost = float(validation.positive("cost", cost))
+    price = float(validation.number("price", price, "above `cost`", lambda x: x > cost))
+    mean = float(validation.positive("mean_demand", mean_demand))
     return _asymmetric_loss(over=cost, under=price - cost, mean=mean, bounds=(0.0, np.inf))
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax import arguments
-from sajax.base import Params
+from sajax.core import validation
+from sajax.core.types import Params
 from sajax.oracles import finite_sum
 from sajax.problems.arrays import dot, floats, like, module
 from sajax.problems.problem import Problem, gradient_of
@@ -33,8 +33,8 @@ def basis_regression(
     >>> problems.basis_regression(dim=3).data[0].shape
     (200, 3)
     """
-    dim = arguments.integer("dim", dim)
-    t = (np.arange(arguments.integer("rows", rows, least=dim)) + 0.5) / rows
+    dim = validation.integer("dim", dim)
+    t = (np.arange(validation.integer("rows", rows, least=dim)) + 0.5) / rows
     features = np.cos(np.pi * np.outer(t, np.arange(dim))) * np.r_[1, np.full(dim - 1, 2**0.5)]
     noise = 0.3 * np.random.default_rng(seed).standard_normal(len(t))
     targets = np.exp(t) * np.sin(2 * np.pi * t) + noise
@@ -57,8 +57,8 @@ def logistic_regression(
     >>> problems.logistic_regression(dim=3, rows=50_000).solution.round().astype(int)
     array([-1,  0,  1])
     """
-    rng, dim = np.random.default_rng(seed), arguments.integer("dim", dim)
-    features = rng.standard_normal((arguments.integer("rows", rows, least=dim), dim))
+    rng, dim = np.random.default_rng(seed), validation.integer("dim", dim)
+    features = rng.standard_normal((validation.integer("rows", rows, least=dim), dim))
     chances = _sigmoid(features @ np.linspace(-1, 1, dim))
     labels = (rng.uniform(size=len(chances)) < chances).astype(float)
     solution = _fit_logistic(features, labels)

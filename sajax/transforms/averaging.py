@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, health, precision, trees
-from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree, static
+from sajax.core import health, precision, trees, validation
+from sajax.core.types import Params, Scalar, Schedule, Transform, as_transform, pytree, static
 from sajax.schedules import as_schedule
 
 
@@ -79,7 +79,7 @@ class _Average:
     def update(
         self, updates: Params, state: AverageState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, AverageState]:
-        arguments.require_params(params, "average")
+        validation.require_params(params, "average")
         fraction, total = self._share(state)
         mean = state.mean.toward(params, fraction)
         return updates, type(state)(optax.safe_increment(state.count), mean, total)
@@ -120,11 +120,11 @@ def average(
     >>> import optax, sajax
     >>> optimizer = optax.chain(optax.adam(1e-2), sajax.average(start=100))
     """
-    degree = arguments.non_negative("degree", degree)
+    degree = validation.non_negative("degree", degree)
     if weights is not None and not trees.is_traced(degree) and degree != 0:
         raise ValueError("Give `weights` or `degree`, not both.")
     schedule = None if weights is None else as_schedule("weights", weights)
-    start = arguments.integer("start", start, least=0)
+    start = validation.integer("start", start, least=0)
     is_whole = start == 0 and not trees.is_traced(degree) and bool(degree == 0)
     return as_transform(_Average(schedule, degree, start, is_whole))
 
@@ -157,7 +157,7 @@ class _TailAverage:
     def update(
         self, updates: Params, state: TailAverageState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, TailAverageState]:
-        arguments.require_params(params, "tail_average")
+        validation.require_params(params, "tail_average")
         count = state.average.count
         power = jnp.minimum(count, jnp.int32(1) << (31 - jax.lax.clz(count | 1)))
         mean = optax.tree.where(count == power, state.successor, state.average.mean)

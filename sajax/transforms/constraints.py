@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees
-from sajax.base import Constraint, Params, Transform, as_transform, pytree
-from sajax.bounds import Box, as_box
+from sajax.core import precision, trees, validation
+from sajax.core.bounds import Box, as_box
+from sajax.core.types import Constraint, Params, Transform, as_transform, pytree
 
 
 def refuse_look_ahead(extra_args: dict[str, Any], name: str) -> None:
@@ -86,7 +86,7 @@ class _ProjectBox(Constraint):
     def update(
         self, updates: Params, state: optax.EmptyState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, optax.EmptyState]:
-        arguments.require_params(params, "project_box")
+        validation.require_params(params, "project_box")
         refuse_look_ahead(extra_args, "project_box")
         return self.box.confine(updates, params), state
 
@@ -118,7 +118,7 @@ class _Project(Constraint):
     def update(
         self, updates: Params, state: Activity, params: Params = None, **extra_args: Any
     ) -> tuple[Params, Activity]:
-        arguments.require_params(params, "project")
+        validation.require_params(params, "project")
         refuse_look_ahead(extra_args, "project")
         free = landing(updates, params)
         target = call_leniently(self.projection, free)

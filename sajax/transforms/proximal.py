@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees
-from sajax.base import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
+from sajax.core import precision, trees, validation
+from sajax.core.types import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.schedules import as_schedule
 from sajax.transforms.constraints import Activity, call_leniently, landing, refuse_look_ahead
 
@@ -40,7 +40,7 @@ class _Proximal(Constraint):
     def update(
         self, updates: Params, state: ProximalState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, ProximalState]:
-        arguments.require_params(params, "proximal")
+        validation.require_params(params, "proximal")
         refuse_look_ahead(extra_args, "proximal")
         step_size = jnp.asarray(self.step_size(state.count), precision.widest_dtype(params))
         free = landing(updates, params)
@@ -127,5 +127,5 @@ def prox_l1(strength: Any) -> Prox:
     [2.0, 0.0, -1.0]
     """
     return _SoftThreshold(
-        trees.map_arrays(lambda x: arguments.non_negative("strength", x), strength)
+        trees.map_arrays(lambda x: validation.non_negative("strength", x), strength)
     )

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision, trees, vectors
-from sajax.base import Params, Scalar, Schedule, Transform, as_transform, pytree
-from sajax.health import Status, code_if
+from sajax.core import precision, trees, validation, vectors
+from sajax.core.health import Status, code_if
+from sajax.core.types import Params, Scalar, Schedule, Transform, as_transform, pytree
 from sajax.schedules import power_schedule
 from sajax.transforms.constraints import confine, landing
 
@@ -83,7 +83,7 @@ class _ExpandingTruncations:
     def update(
         self, updates: Params, state: TruncationState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, TruncationState]:
-        arguments.require_params(params, "expanding_truncations")
+        validation.require_params(params, "expanding_truncations")
         offset = vectors.ravel(optax.tree.sub(landing(updates, params), state.origin), params)
         inside = vectors.length(offset) <= jnp.asarray(self.radius(state.restarts), offset.dtype)
         updates = optax.tree.where(
@@ -125,5 +125,5 @@ def expanding_truncations(radius: Scalar | Schedule) -> Transform:
     [False, True]
     """
     if not callable(radius):
-        radius = power_schedule(arguments.positive("radius", radius), -2)
+        radius = power_schedule(validation.positive("radius", radius), -2)
     return as_transform(_ExpandingTruncations(radius))

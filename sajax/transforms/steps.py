@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import precision, trees
-from sajax.base import Params, Scalar, Schedule, Step, Transform, as_transform, pytree
-from sajax.health import Health
+from sajax.core import precision, trees
+from sajax.core.health import Health
+from sajax.core.types import Params, Scalar, Schedule, Step, Transform, as_transform, pytree
 from sajax.schedules import as_schedule
 
 

@@ -118,7 +118,7 @@ def test_a_sweep_is_traced_once_for_any_gains():
     traced = []
 
     def method(step_size):
-        traced.append(sajax.trees.is_traced(step_size))
+        traced.append(sajax.core.trees.is_traced(step_size))
         return sajax.robbins_monro(step_size)
 
     for steps in ([0.1, 0.2, 0.3], [0.25, 0.5, 1.0]):

@@ -10,7 +10,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 
-from sajax.drivers.engine.fleet import Fleet
+from sajax.drivers.engine.replicas import Replicas
 from tests.drivers import common
 
 REPLICATIONS = 7
@@ -32,13 +32,13 @@ def ending(result):
 
 
 def before_each_leg(action):
-    advance = Fleet.advance
+    advance = Replicas.advance
 
     def patched(*arguments):
         action()
         return advance(*arguments)
 
-    return mock.patch.object(Fleet, "advance", patched)
+    return mock.patch.object(Replicas, "advance", patched)
 
 
 def several_devices(folder):

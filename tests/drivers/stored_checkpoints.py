@@ -157,7 +157,7 @@ def unpack(version, folder):
 
 
 if __name__ == "__main__":
-    from sajax.drivers.storage import FORMAT
+    from sajax.drivers.checkpoint.storage import FORMAT
 
     archive = STORED / f"format-{FORMAT}"
     if archive.with_suffix(".zip").exists():

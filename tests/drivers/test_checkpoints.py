@@ -13,9 +13,9 @@ import pytest
 
 import sajax
 from experiments import interruption
-from sajax.drivers import identity, storage
+from sajax.drivers.checkpoint import identity, storage
+from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.hosts import held_interrupt
-from sajax.drivers.storage import CheckpointError
 from tests.drivers.common import (
     assert_identical,
     averaged,
@@ -41,8 +41,8 @@ def refused(folder, message):
 
 
 def on_progress(monkeypatch, action):
-    """Have `run` call `action(observations)` after each leg."""
-    module = sys.modules["sajax.drivers.run"]
+    """Have `run` call `action(observations)` after each chunk."""
+    module = sys.modules["sajax.drivers.run.entry"]
     monkeypatch.setattr(module, "progress_bar", lambda *_: contextlib.nullcontext(action))
 
 

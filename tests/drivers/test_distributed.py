@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sajax.drivers.storage import CheckpointError
+from sajax.drivers.checkpoint.storage import CheckpointError
 from tests.drivers import hosts
 from tests.drivers.common import assert_close, session
 from tests.drivers.hosts import EARLY, LATE, MIDDLE, ending

@@ -7,7 +7,8 @@ import optax
 import pytest
 
 import sajax
-from sajax.drivers import legs, progress, recording
+from sajax.drivers import progress, recording
+from sajax.drivers.run import chunks
 from tests.drivers.common import START, assert_close, assert_identical, bowl, operator, run
 
 
@@ -66,7 +67,7 @@ def test_a_budget_buys_whole_steps():
 
 def test_results_do_not_depend_on_where_legs_end(monkeypatch):
     expected = run(steps=300)
-    monkeypatch.setattr(legs, "LEG_SECONDS", 1e-9)
+    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 1e-9)
     assert_identical(run(steps=300), expected)
 
 

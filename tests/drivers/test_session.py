@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import sajax
-from sajax.drivers import exchange, packing, values
+from sajax.drivers.session import packing, stepper, values
 from tests.drivers.common import START, assert_close, assert_identical, bowl, session, simulate
 
 TREE = {"a": np.zeros((2, 1)), "b": 3.0, "empty": np.zeros(0), "none": None}
@@ -126,7 +126,7 @@ def test_seeds_are_distinct_and_fit_every_generator():
 def test_the_shuffle_of_seeds_has_no_collisions():
     # A random map would have about 230 among this many.
     numbers = np.arange(2**31 - 10**6, 2**31, dtype=np.uint32)
-    seeds = exchange.shuffle_seeds(numbers, np.array([[123], [4_000_000_000]], np.uint32))
+    seeds = stepper.shuffle_seeds(numbers, np.array([[123], [4_000_000_000]], np.uint32))
     assert len(np.unique(seeds)) == 10**6
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import sajax
 from sajax import Status
-from sajax.health import Health
+from sajax.core.health import Health
 from tests.catalogue import METHODS
 from tests.faults import common
 from tests.faults.common import KEY, Bowl, every_method, every_value_method, loop, seeded

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 import sajax
-from sajax.bounds import as_box
+from sajax.core.bounds import as_box
 from sajax.drivers.traceable import Traceable
 from tests.catalogue import METHODS, VALUE_METHODS
 from tests.faults import common

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sajax
-from sajax.arguments import as_key
+from sajax.core.validation import as_key
 from tests.faults import common
 from tests.faults.common import KEY, Bowl, every_method, loop
 

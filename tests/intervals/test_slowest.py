@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import signal
 
-from sajax.intervals.epochs import starts_a_block
-from sajax.intervals.slowest import Blocks
+from sajax.intervals.diagnostics.epochs import starts_a_block
+from sajax.intervals.diagnostics.slowest import Blocks
 
 STEPS, DIM = 2000, 40
 SPAN = STEPS - 64  # Ten blocks reach back to step 64.

@@ -7,7 +7,7 @@ import pytest
 
 import sajax
 from sajax import Reason
-from sajax.intervals.smoothness import Inspected
+from sajax.intervals.diagnostics.smoothness import Inspected
 
 
 def value(kink, x, key):

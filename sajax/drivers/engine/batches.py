@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax.arguments import GENERATOR
+from sajax.core.validation import GENERATOR
 from sajax.drivers.engine import draws, hints
 from sajax.drivers.engine.graph import Name, Operation
 from sajax.drivers.engine.primitives import BROADCASTING, REARRANGING, SELF_CONTAINED

@@ -7,8 +7,8 @@ import os
 import jax
 import numpy as np
 
-from sajax.base import Params
-from sajax.drivers.survey import Survey
+from sajax.core.types import Params
+from sajax.drivers.profile import Profile
 
 AXIS = "replications"
 MOST_STATE_BYTES = 2**32
@@ -29,7 +29,7 @@ _MOST_SLOTS, _CALL_BYTES = 16, 2**20
 class Layout:
     """Each of `threads` calls gives every device of `mesh` `tiles` tiles of `tile` replications.
 
-    A call stops to record up to `slots` times. The other attributes are those of the `Survey`.
+    A call stops to record up to `slots` times. The other attributes are those of the `Profile`.
     """
 
     tile: int
@@ -46,7 +46,7 @@ class Layout:
         return self.tile * self.tiles * (self.mesh.size if self.mesh else 1)
 
     @classmethod
-    def choose(cls, replications: int, needs: Survey, params: Params) -> "Layout":
+    def choose(cls, replications: int, needs: Profile, params: Params) -> "Layout":
         """A layout for at least so many replications."""
         _check_size(replications, needs.carry_bytes)
         slots = min(max(_CALL_BYTES // max(replications * needs.record_bytes, 1), 1), _MOST_SLOTS)

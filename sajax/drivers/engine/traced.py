@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.base import Params
+from sajax.core.types import Params
 from sajax.drivers.engine import loop
 from sajax.drivers.job import Carry, Job, Outcome, replication_keys
 from sajax.drivers.plan import Plan

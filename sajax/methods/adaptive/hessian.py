@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
-from sajax import vectors
+from sajax.core import vectors
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.curvature import Curvatures
 from sajax.methods.adaptive.design import Design

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax.base import Params
+from sajax.core.types import Params
 from sajax.intervals.interface import Margin, Reason, reason_if
 from sajax.methods.adaptive import sizes
 from sajax.methods.adaptive.dense import Dense

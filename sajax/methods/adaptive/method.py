@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sajax import arguments, precision
-from sajax.base import Params, Transform, as_transform, pytree, static
-from sajax.bounds import Bounds, Box, as_box
-from sajax.health import Status, code_if
+from sajax.core import precision, validation
+from sajax.core.bounds import Bounds, Box, as_box
+from sajax.core.health import Status, code_if
+from sajax.core.masks import Mask, as_mask
+from sajax.core.observers import Probes, observer_from, step_key
+from sajax.core.types import Params, Transform, as_transform, pytree, static
 from sajax.intervals.interface import Reason
-from sajax.masks import Mask, as_mask
 from sajax.methods.adaptive import interval, scales
 from sajax.methods.adaptive.design import Basis, Design, choose_design
 from sajax.methods.adaptive.diagonal import Diagonal
 from sajax.methods.adaptive.learning import Batch, Model, decide
 from sajax.methods.adaptive.space import Space
-from sajax.observers import Probes, observer_from, step_key
 
 # After this many useless batches on end, the status says that the objective fails.
 PATIENCE = 3
@@ -110,7 +110,7 @@ class _Adaptive:
         key: jax.Array,
         **extra_args: Any,
     ) -> tuple[Params, AdaptiveState]:
-        arguments.require_params(params, "adaptive")
+        validation.require_params(params, "adaptive")
         space = Space(params, self.mask, self.box)
         design, given = choose_design(space.dim, self.budget), space.vector
         x = jnp.where(state.count == 0, scales.inward(given, state.scales, *space.limits), given)
@@ -218,5 +218,5 @@ def adaptive(
     True
     """
     if budget is not None:  # Rounded to half octaves, so that similar budgets compile once.
-        budget = round(2 ** (round(2 * math.log2(arguments.integer("budget", budget))) / 2))
+        budget = round(2 ** (round(2 * math.log2(validation.integer("budget", budget))) / 2))
     return as_transform(_Adaptive(as_box(bounds), as_mask(mask), budget))

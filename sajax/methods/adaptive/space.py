@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from sajax import precision, trees, vectors
-from sajax.base import Params
-from sajax.bounds import Box
-from sajax.masks import Mask
+from sajax.core import precision, trees, vectors
+from sajax.core.bounds import Box
+from sajax.core.masks import Mask
+from sajax.core.types import Params
 from sajax.methods.adaptive.fold import Fold
 
 

@@ -11,7 +11,7 @@ import sajax
 from sajax.drivers.engine import draws
 from sajax.drivers.engine.layout import Layout
 from sajax.drivers.job import Job
-from sajax.drivers.survey import survey
+from sajax.drivers.profile import profile
 from sajax.drivers.traceable import Traceable
 
 KEY = random.key(3)
@@ -150,7 +150,7 @@ def test_batched_factorisations_get_one_thread():
             return decompose(jnp.outer(x, x)) + random.normal(key, x.shape)
 
         start = jnp.ones(30)
-        needs = survey(Traceable.of(Job(optax.sgd(0.1), operator, None)), start, KEY)
+        needs = profile(Traceable.of(Job(optax.sgd(0.1), operator, None)), start, KEY)
         return Layout.choose(64, needs, start).threads
 
     assert threads(jnp.linalg.eigvalsh) == 1

@@ -1,0 +1,122 @@
+"""Minimising a JAX oracle."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sajax.automatic.budget import kept_back, search_budget, search_steps
+from sajax.automatic.estimate import Estimate
+from sajax.automatic.result import MinimizeResult, attach, resumable, source_of
+from sajax.core import batching, trees, validation
+from sajax.core.observers import observe_value
+from sajax.core.types import Oracle, Params
+from sajax.drivers.checkpoint.folder import Folder
+from sajax.drivers.job import Job, replication_keys
+from sajax.drivers.profile import profile
+from sajax.drivers.result import RunResult
+from sajax.drivers.run.entry import run
+from sajax.drivers.traceable import Traceable
+from sajax.methods.adaptive import adaptive
+
+# Steps fold their count into the key, and no count reaches this.
+_VALUE_STREAM = np.uint32(2**32 - 1)
+
+
+def minimize(
+    f: Oracle,
+    params: Params,
+    key: Any,
+    budget: int,
+    bounds: Any = None,
+    *,
+    replications: int | None = None,
+    mask: Any = None,
+    tolerance: Any = None,
+    level: float = 0.95,
+    checkpoint: Folder | None = None,
+    progress: bool | None = None,
+    resume: MinimizeResult | None = None,
+) -> MinimizeResult:
+    """Minimise the mean of a noisy function from its values alone, with nothing to tune.
+
+    It is `run` with the method `adaptive`, and then about 1% of the budget in fresh observations
+    at the solution. Without `tolerance`, `checkpoint` and `resume` it works under `jit` and `vmap`.
+
+    Args:
+        f: `(params, key)` to a noisy scalar. NaN or infinity stands for a call that failed.
+        params: The start: any pytree of floats. Integers and lists of numbers are converted.
+        key: A PRNG key or an integer.
+        budget: The most calls of `f` for each replication, everything included.
+        bounds: `(lower, upper)`, outside which `f` is never called. SciPy's forms work too.
+        replications: How many independent runs to make. If given, results have a leading axis.
+        mask: Booleans as in `optax.masked`. A leaf with False is neither probed nor moved.
+        tolerance: Stop once the interval is narrower than this in every coordinate.
+            `result.precise` says whether it came to that.
+        level: The confidence level of that interval.
+        checkpoint: A folder in which to save the search. The same call again continues it.
+        progress: Whether to show a progress bar. By default one appears after three seconds.
+        resume: To go on after Ctrl-C, the `result` of the `KeyboardInterrupt`.
+
+    >>> import jax, jax.numpy as jnp, sajax
+    >>> def f(x, key):
+    ...     return jnp.sum(jnp.exp(x - 1) - x) + 0.01 * jax.random.normal(key)
+    >>> result = sajax.minimize(f, [0.0, 3.0], jax.random.key(0), budget=2000)
+    >>> [round(float(x), 1) for x in result.solution], bool(result.ok)
+    ([1.0, 1.0], True)
+    """
+    if not callable(f):
+        raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
+    params, key = validation.as_start(params), validation.as_key(key)
+    optimizer = adaptive(bounds, mask, search_budget(budget))
+    plan = profile(Traceable.of(Job(optimizer, f, None)), params, key).plan
+    try:
+        search = run(
+            optimizer,
+            f,
+            params,
+            key,
+            steps=search_steps(plan, budget),
+            replications=replications,
+            tolerance=tolerance,
+            level=level,
+            checkpoint=checkpoint,
+            progress=progress,
+            resume=source_of(resume, RunResult),
+        )
+    except KeyboardInterrupt as interrupt:
+        if isinstance(unfinished := vars(interrupt).get("result"), RunResult):
+            attach(interrupt, _with_value(unfinished, f, key, count=0))
+        raise
+    try:
+        result = _with_value(search, f, key, kept_back(search.observations))
+        return jax.block_until_ready(result)
+    except KeyboardInterrupt as interrupt:
+        attach(interrupt, _with_value(search, f, key, count=0))
+        raise
+
+
+def _with_value(search: RunResult, f: Oracle, key: jax.Array, count: int) -> MinimizeResult:
+    estimate = _estimate(Traceable.of(f), search.solution, key, count, search.replications)
+    return resumable(MinimizeResult(search, estimate), search)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _estimate(
+    f: Traceable[Oracle], solution: Params, key: jax.Array, count: int, replications: int | None
+) -> Estimate:
+    def estimate(point: Params, key: jax.Array) -> Estimate:
+        keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), count)
+        # One call after another, as a call may take far more memory than its point does.
+        return Estimate.of(jax.lax.map(functools.partial(observe_value, f.get(), point), keys))
+
+    if replications is None:
+        return estimate(solution, key)
+    keys = replication_keys(key, jnp.arange(replications, dtype=jnp.int32))
+    return batching.map_range(
+        lambda row: estimate(jax.tree.map(lambda leaf: leaf[row], solution), keys[row]),
+        replications,
+        count + trees.size(solution) // replications,
+    )

@@ -1,0 +1,1 @@
+"""Types, observers, status, validation, bounds, masks, precision and pytrees."""

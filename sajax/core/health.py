@@ -1,0 +1,173 @@
+"""Whether a run can be trusted, as data that survives `jit` and `vmap`."""
+
+import enum
+import functools
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sajax.core import trees
+from sajax.core.types import Params
+
+
+class Status(enum.IntEnum):
+    """How a run stands. Of several that apply, the one with the highest code is reported."""
+
+    OK = 0
+    UNRESOLVED = 1
+    DIVERGED = 2
+    NONFINITE = 3
+
+    def __str__(self) -> str:
+        return _REASONS[self]
+
+
+_REASONS = {
+    Status.OK: "ok",
+    Status.UNRESOLVED: (
+        "differences are below the resolution of the floats: use a larger width, take any large "
+        "constant off the parameters or the values, or use float64"
+    ),
+    Status.DIVERGED: (
+        "diverged: use a smaller step size, and check that there is a solution to be found"
+    ),
+    Status.NONFINITE: (
+        "met NaN or infinity: check the oracle, and whether the step size is too large (a "
+        "schedule's count starts at 0)"
+    ),
+}
+
+
+@runtime_checkable
+class Reporter(Protocol):
+    """A part of an optimizer's state that has a say in `status`."""
+
+    def status_code(self) -> jax.Array: ...
+
+
+@runtime_checkable
+class Memory(Protocol):
+    """A part of an optimizer's state that does not forget the early iterates."""
+
+    def early_share(self) -> jax.Array:
+        """The least share that one of them has in the solution."""
+
+
+def code_if(condition: Any, code: Status) -> jax.Array:
+    """`code` where the condition holds, and `Status.OK` elsewhere."""
+    return jnp.asarray(condition, jnp.int32) * int(code)
+
+
+# Divergence is told from noise by its shape. Noise, or a first gradient that happens to be tiny,
+# gives a leap or two, so the early ones count as only tenfold. Divergence goes on and stays up,
+# or sets a new peak at every step, which noise does k times on end with a chance of 1 / k! at most.
+_LEAP, _EARLY = 10.0, 90.0
+_BLOW_UP, _FAR_ABOVE = 3000.0, 100.0
+# So many new peaks on end are divergence too, given so much growth in all.
+_CLIMBS = {4: 900.0, 9: 10.0}
+
+
+class Health(NamedTuple):
+    """Follows the size of the gradients, to notice divergence while they are still finite.
+
+    Attributes:
+        figures: Four numbers, in one array because each array of a state costs time in every
+            call. The *peak* is the largest size so far, and NaN for good once one was not finite.
+            The *reference* is the first size, times what the early leaps had beyond tenfold. The
+            *climb* counts the steps on end that set a new peak, and the *streak* those that
+            were far above the reference.
+    """
+
+    figures: jax.Array
+
+    @classmethod
+    def start(cls) -> "Health":
+        return cls(jnp.zeros(4, jnp.float32))
+
+    @property
+    def peak(self) -> jax.Array:
+        return self.figures[..., 0]
+
+    def after(self, size: jax.Array) -> "Health":
+        """The health after one more gradient, whose `trees.magnitude` is `size`."""
+        peak, reference, climb, streak = jnp.unstack(self.figures)
+        size = jax.lax.stop_gradient(size)
+
+        def counted(steps: jax.Array, goes_on: jax.Array) -> jax.Array:
+            # A size of 0 says nothing: SPSA gives it whenever its direction is level.
+            return jnp.where(goes_on, steps + 1, jnp.where(size, 0, steps))
+
+        raised = size * jnp.where(peak > 0, reference / (_LEAP * peak), 1)
+        leapt = (size > _LEAP * peak) & (peak <= _EARLY * reference)
+        reference = jnp.where(leapt, raised, reference)
+        climb, streak = counted(climb, size > peak), counted(streak, size > _FAR_ABOVE * reference)
+        peak = jnp.where(jnp.isfinite(size), jnp.where(size > peak, size, peak), jnp.nan)
+        return Health(jnp.stack([peak, reference, climb, streak]))
+
+    def status_code(self) -> jax.Array:
+        peak, reference, climb, streak = jnp.unstack(self.figures, axis=-1)
+        diverged = (peak > _BLOW_UP * reference) & (streak > 1)
+        for steps, growth in _CLIMBS.items():
+            diverged |= (climb >= steps) & (peak > growth * reference)
+        return jnp.maximum(
+            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(peak), Status.NONFINITE)
+        )
+
+    def spoils(self, share: jax.Array) -> jax.Array:
+        """Whether there was a blow-up, of which this share is still far above the reference."""
+        peak, reference, _, _ = jnp.unstack(self.figures, axis=-1)
+        left = peak * share.astype(peak.dtype)
+        return (peak > _BLOW_UP * reference) & (left > _FAR_ABOVE * reference)
+
+
+def finiteness(tree: Any, batch_axes: int = 0) -> jax.Array:
+    """`Status.NONFINITE` if any entry is not finite, for each index of the leading axes."""
+    faults = [
+        jnp.any(~jnp.isfinite(leaf), axis=tuple(range(batch_axes, jnp.ndim(leaf))))
+        for leaf in jax.tree.leaves(tree)
+    ]
+    return code_if(functools.reduce(jnp.logical_or, faults, jnp.array(False)), Status.NONFINITE)
+
+
+def status(state: optax.OptState, params: Params = None) -> Status | jax.Array:
+    """The status of an optimizer's state, as `result.status` gives it for `sajax.run`.
+
+    Args:
+        state: The state of a sajax transform, or of a chain that has one in it.
+        params: If given, they must be finite too.
+
+    Returns:
+        A `Status`. Under `jit`, or for a batch of states, an array of their integer codes.
+
+    >>> import jax.numpy as jnp, sajax
+    >>> optimizer, x = sajax.robbins_monro(0.1), jnp.ones(2)
+    >>> _, state = optimizer.update(jnp.array([1.0, jnp.nan]), optimizer.init(x), x)
+    >>> sajax.status(state)
+    <Status.NONFINITE: 3>
+    """
+    codes = [part.status_code() for part in trees.find(state, Reporter)]  # type: ignore[type-abstract]
+    if not codes:
+        raise ValueError("`state` holds no sajax transform, so it has no status.")
+    # The iterate may come back from a blow-up, but an average that has it in is spoilt.
+    for memory in trees.find(state, Memory):  # type: ignore[type-abstract]
+        spoilt = (health.spoils(memory.early_share()) for health in trees.find(state, Health))
+        codes += [code_if(each, Status.DIVERGED) for each in spoilt]
+    codes.append(finiteness(params, batch_axes=jnp.ndim(codes[0])))
+    return as_status(functools.reduce(jnp.maximum, codes))
+
+
+def as_status(code: jax.Array) -> Status | jax.Array:
+    """One concrete code as a `Status`, and any others as they are."""
+    return code if trees.is_traced(code) or np.ndim(code) else Status(int(code))
+
+
+def describe(codes: Any) -> str:
+    """The reasons behind one status or an array of them, in words."""
+    if np.ndim(codes) == 0:
+        return str(Status(int(codes)))
+    kinds, counts = np.unique(codes, return_counts=True)
+    total = np.size(codes)
+    return "; ".join(f"{n} of {total} {Status(k)!s}" for k, n in zip(kinds, counts, strict=True))

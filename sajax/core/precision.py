@@ -1,0 +1,88 @@
+"""Arithmetic that stays right in float32 and narrower types."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sajax.core.types import Params
+
+
+def working_dtype(leaf: Any) -> np.dtype:
+    """The dtype of the state and the draws for a leaf of the parameters: float32 or wider."""
+    return np.dtype(np.float64 if jnp.result_type(leaf) == np.float64 else np.float32)
+
+
+def widest_dtype(tree: Any) -> np.dtype:
+    """The working dtype that serves every leaf."""
+    return max(map(working_dtype, jax.tree.leaves(tree)), key=lambda dtype: dtype.itemsize)
+
+
+def widen(leaf: Any) -> jax.Array:
+    """The leaf in its working dtype."""
+    return jnp.asarray(leaf, working_dtype(leaf))
+
+
+def working_zeros(params: Params) -> Params:
+    return jax.tree.map(lambda leaf: jnp.zeros_like(leaf, working_dtype(leaf)), params)
+
+
+def epsilon(leaf: Any) -> float:
+    """The spacing of the leaf's floats at 1."""
+    dtype = jnp.result_type(leaf)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise TypeError(f"Parameters must be floats, got {dtype}: write 1.0 for 1, or cast them.")
+    return float(jnp.finfo(dtype).eps)
+
+
+def round_like(value: jax.Array, leaf: Any) -> jax.Array:
+    """Round a working-precision value to the floats of `leaf`, and keep its dtype.
+
+    A cast down and up again would not do, because XLA is free to drop it.
+    """
+    info = jnp.finfo(jnp.result_type(leaf))
+    if info.bits >= 32:
+        return value
+    rounded = jax.lax.reduce_precision(value, info.nexp, info.nmant)
+    if not (least := _subnormal_spacing(leaf)):
+        return rounded
+    # `reduce_precision` takes subnormal numbers for 0, and in float16 they reach up to 6e-5.
+    small = value + jax.lax.stop_gradient(jnp.round(value / least) * least - value)
+    return jnp.where(jnp.abs(value) < float(info.tiny), small, rounded)
+
+
+def _subnormal_spacing(leaf: Any) -> float:
+    """The spacing of the leaf's floats at 0, if its working dtype has a wider range, and else 0."""
+    info = jnp.finfo(jnp.result_type(leaf))
+    return float(info.smallest_subnormal) if info.nexp < jnp.finfo(jnp.float32).nexp else 0.0
+
+
+def realised(leaf: Any, increment: jax.Array) -> jax.Array:
+    """How far `leaf + increment` really lies from `leaf`, after rounding."""
+    # XLA would fold (c + x) - c to x for a compile-time constant c.
+    base = jax.lax.optimization_barrier(widen(leaf))
+    return round_like(base + increment, leaf) - base
+
+
+def compensate(leaf: Any, increment: jax.Array, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Kahan's summation: what to add to `leaf`, and the part that the addition will lose.
+
+    The part lost is the next call's `residual`, so increments far below the spacing of floats
+    at `leaf` still add up.
+    """
+    # After a projection the residual belongs to a point that was never taken. Rounding can lose
+    # no more than half a spacing of this one.
+    most = 0.5 * epsilon(leaf) * jnp.abs(widen(leaf))
+    if least := _subnormal_spacing(leaf):
+        most = jnp.maximum(most, least)
+    wanted = increment + jax.lax.stop_gradient(jnp.clip(residual, -most, most))
+    rounded = round_like(wanted, leaf)
+    return rounded.astype(jnp.result_type(leaf)), wanted - realised(leaf, rounded)
+
+
+def compensate_tree(tree: Params, increments: Params, residuals: Params) -> tuple[Params, Params]:
+    """`compensate`, leaf by leaf."""
+    pairs = jax.tree.map(compensate, tree, increments, residuals)
+    first, second = (jax.tree.map(lambda _, pair, i=i: pair[i], tree, pairs) for i in (0, 1))
+    return first, second

@@ -1,0 +1,1 @@
+"""Saving work to a folder, and telling whose work it is."""

@@ -1,0 +1,244 @@
+"""All the replications of a run, advanced from the host."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from sajax.core.types import Params
+from sajax.drivers.engine import hints, loop
+from sajax.drivers.engine.layout import AXIS, Layout
+from sajax.drivers.job import Carry, Job, Outcome, replication_keys
+from sajax.drivers.plan import Plan
+from sajax.drivers.traceable import Traceable
+
+_SMALL_ARRAY = 2**10
+
+
+class Share(NamedTuple):
+    """The replications of one call, with their numbers. An unreplicated run has no number."""
+
+    carry: Carry
+    numbers: Any
+
+
+class Replicas:
+    """Holds the replications where a `Layout` puts them, and moves them on together.
+
+    Results have a leading axis of replications, unless `replications` is None.
+    """
+
+    def __init__(
+        self,
+        job: Traceable[Job],
+        plan: Plan,
+        key: jax.Array,
+        replications: int | None,
+        layout: Layout,
+    ) -> None:
+        self._plan, self._replications, self._layout = plan, replications, layout
+        self._job, self._key = self._place((job, key), PartitionSpec())
+        self._shares: list[Share] = []
+        self._programs: dict[int, Callable[..., Any]] = {}
+
+    def start(self, params: Params) -> None:
+        """Put every replication at the start."""
+        carry = _start(self._job, self._place(params, PartitionSpec()), self._layout)
+        self._shares = [Share(carry, numbers) for numbers in self._numbers()]
+
+    def load(self, carry: Carry) -> None:
+        """Put the replications where an earlier `outcome().carry` has them."""
+        carry = self._place(carry, PartitionSpec())
+        self._shares = [
+            Share(_cut(carry, numbers, self._layout), numbers) for numbers in self._numbers()
+        ]
+
+    def prepare(self, stage: int) -> None:
+        """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
+        if stage not in self._programs:
+            static = self._plan, stage, self._layout
+            lowered = _advance_program(self._layout).lower(
+                self._job, self._shares[0], self._key, self._calls([0])[0], *static
+            )
+            self._programs[stage] = lowered.compile()
+
+    def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
+        """Step on to each of `stops`, and return the record at those that are `marks`.
+
+        If it is interrupted, the replications stay where they were.
+        """
+        self.prepare(stage)
+        calls, x64 = self._calls(stops), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+        def advance_share(share: Share) -> tuple[Share, list[Any]]:
+            records = []
+            for some_stops in calls:
+                with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
+                    carry, record = self._programs[stage](self._job, share, self._key, some_stops)
+                share = Share(carry, share.numbers)
+                records.append(record)
+            return jax.block_until_ready(share), records
+
+        others = [_threads().submit(advance_share, share) for share in self._shares[1:]]
+        done = [advance_share(self._shares[0]), *(future.result() for future in others)]
+        records = []
+        for some_stops, *parts in zip(calls, *(each for _, each in done), strict=True):
+            if slots := [slot for slot, stop in enumerate(some_stops.tolist()) if stop in marks]:
+                whole = jax.tree.map(self._fetch, *parts)
+                records += [jax.tree.map(operator.itemgetter(slot), whole) for slot in slots]
+        self._shares = [share for share, _ in done]
+        return records
+
+    def outcome(self) -> Outcome:
+        """Where the replications stand. With several hosts, each gets them all."""
+        self._job.settle()
+        carries = [share.carry for share in self._shares]
+        return _join(carries, self._replications, self._layout)
+
+    def _calls(self, stops: Sequence[int]) -> np.ndarray:
+        """The stops, with a row for each compiled call. The slots left over hold -1."""
+        slots = self._layout.slots
+        return np.array([*stops, *[-1] * (-len(stops) % slots)], np.int32).reshape(-1, slots)
+
+    def _numbers(self) -> list[Any]:
+        if self._replications is None:
+            return [None]
+        numbers = np.arange(self._layout.threads * self._layout.per_call, dtype=np.int32)
+        return self._place(np.split(numbers, self._layout.threads), PartitionSpec(AXIS))
+
+    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+        if self._layout.mesh is not None:
+            sharding = NamedSharding(self._layout.mesh, spec)
+            return jax.tree.map(functools.partial(_spread, sharding), tree)
+        # A compiled call takes a small NumPy array faster than `device_put` does.
+        return jax.tree.map(lambda x: jax.device_put(x) if x.size > _SMALL_ARRAY else x, tree)
+
+    def _fetch(self, *parts: jax.Array) -> np.ndarray:
+        """One leaf of a call's records from every share, with the slots first."""
+        if not parts[0].is_fully_addressable:
+            parts = (_everywhere(parts[0], self._layout),)
+        whole = np.concatenate([np.asarray(part) for part in parts])
+        whole = whole.swapaxes(0, 1)
+        return whole[:, 0] if self._replications is None else whole[:, : self._replications]
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """Compiled calls release the GIL, so threads use every core of one CPU device."""
+    return ThreadPoolExecutor(thread_name_prefix="sajax")
+
+
+def _spread(sharding: NamedSharding, leaf: Any) -> jax.Array:
+    """Place an array of which every host has a copy."""
+    if sharding.is_fully_addressable or not getattr(leaf, "is_fully_addressable", True):
+        return jax.device_put(leaf, sharding)
+    # `device_put` would compare the hosts' copies, and refuse NaN, or float64 that it had rounded.
+    return jax.make_array_from_callback(leaf.shape, sharding, lambda index: leaf[index])
+
+
+def _constrain(tree: Any, layout: Layout, spec: PartitionSpec) -> Any:
+    if layout.mesh is None:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(layout.mesh, spec))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _everywhere(tree: Any, layout: Layout) -> Any:
+    return _constrain(tree, layout, PartitionSpec())
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _start(job: Traceable[Job], params: Params, layout: Layout) -> Carry:
+    carry = Carry.start(job.get().optimizer, params).repeated(layout.per_call)
+    return _constrain(carry, layout, PartitionSpec(AXIS))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _cut(carry: Carry, numbers: jax.Array | None, layout: Layout) -> Carry:
+    if numbers is None:
+        return carry.repeated(1)
+    rows = jnp.minimum(numbers, len(carry.count) - 1)  # The padding copies the last one.
+    return _constrain(jax.tree.map(lambda leaf: leaf[rows], carry), layout, PartitionSpec(AXIS))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _join(carries: list[Carry], replications: int | None, layout: Layout) -> Outcome:
+    carry = jax.tree.map(lambda *parts: jnp.concatenate(parts), *carries)
+    return _everywhere(Outcome.of(carry, replications), layout)
+
+
+def _advance(
+    job: Traceable[Job],
+    share: Share,
+    key: jax.Array,
+    stops: jax.Array,
+    plan: Plan,
+    stage: int,
+    layout: Layout,
+) -> tuple[Carry, Any]:
+    def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stops: jax.Array) -> Any:
+        step = functools.partial(job.get().step, plan, stage)
+        options = loop.Options(one_kernel=not layout.multiplies_matrices)
+        # Reordering a step would lose track of how the user has sharded its arrays.
+        advance = (
+            loop.plain if layout.is_sharded else functools.partial(loop.advance, options=options)
+        )
+
+        def advance_tile(tile: Share) -> tuple[Carry, Any]:
+            keys = replication_keys(key, tile.numbers)
+            return _visit(
+                lambda carry, stop: advance(step, carry, keys, stop - carry.count[0]),
+                jax.vmap(job.get().recorded),
+                tile.carry,
+                stops,
+            )
+
+        return _map_tiles(advance_tile, share, layout.tiles)
+
+    if layout.mesh is None:
+        return advance_device(job, share, key, stops)
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.shard_map(
+        advance_device,
+        mesh=layout.mesh,
+        in_specs=(whole, split, whole, whole),
+        out_specs=split,
+        check_vma=False,
+    )(job, share, key, stops)
+
+
+def _visit(
+    advance: Callable[[Carry, jax.Array], Carry],
+    record: Callable[[Carry], Any],
+    carry: Carry,
+    stops: jax.Array,
+) -> tuple[Carry, Any]:
+    """Advance to each stop that is not -1, and record in its slot, the second axis."""
+
+    def visit(slot: jax.Array, state: tuple[Carry, Any]) -> tuple[Carry, Any]:
+        carry = advance(state[0], stops[slot])
+        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=1)
+        return carry, jax.tree.map(put, state[1], record(carry))
+
+    every_slot = jax.vmap(lambda: record(carry), out_axes=1, axis_size=len(stops))
+    records = jax.tree.map(jnp.zeros_like, jax.eval_shape(every_slot))
+    return jax.lax.fori_loop(0, jnp.sum(stops >= 0), visit, (carry, records))
+
+
+@functools.cache
+def _advance_program(layout: Layout) -> Any:
+    options = hints.compiler_options(layout.tile * layout.step_scalars, layout.multiplies_matrices)
+    return jax.jit(_advance, static_argnums=(4, 5, 6), compiler_options=options)
+
+
+def _map_tiles(function: Callable[[Share], Any], share: Share, tiles: int) -> Any:
+    if tiles == 1:
+        return function(share)
+    tiled = jax.tree.map(lambda x: x.reshape(tiles, len(x) // tiles, *x.shape[1:]), share)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(function, tiled))

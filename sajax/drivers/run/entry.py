@@ -1,0 +1,130 @@
+"""Replicated runs of any optimizer on a JAX oracle."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from sajax.core import trees, validation
+from sajax.core.types import Oracle, Params
+from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
+from sajax.drivers.engine.traced import run_traced
+from sajax.drivers.job import Carry, Job
+from sajax.drivers.limits import count_steps
+from sajax.drivers.profile import profile
+from sajax.drivers.progress import progress_bar
+from sajax.drivers.recording import Trace, choose_marks
+from sajax.drivers.result import RunResult
+from sajax.drivers.run.course import Course
+from sajax.drivers.stopping import Stopper
+from sajax.drivers.traceable import Traceable
+
+
+def run(
+    optimizer: optax.GradientTransformation,
+    oracle: Oracle,
+    params: Params,
+    key: Any,
+    *,
+    steps: int | None = None,
+    budget: int | None = None,
+    replications: int | None = None,
+    tolerance: Any = None,
+    level: float = 0.95,
+    marks: int | Sequence[int] | None = None,
+    record: Callable[[Params, optax.OptState], Any] | None = None,
+    progress: bool | None = None,
+    checkpoint: Folder | None = None,
+    checkpoint_interval: float = DEFAULT_INTERVAL,
+    resume: RunResult | None = None,
+) -> RunResult:
+    """Run an optimizer on a noisy oracle, once or many times, on every core or device.
+
+    It agrees, up to rounding, with a plain loop that passes `key` to each `update`, or for an
+    optimizer that is given gradients, calls `oracle(params, jax.random.fold_in(key, step))`.
+    Replication r uses `jax.random.fold_in(key, r)` for `key`. `jit`, `vmap` and `grad` go through
+    the whole run.
+
+    Args:
+        optimizer: A sajax method, a chain, or any optax optimizer that needs only gradients.
+        oracle: `(params, key)` to a noisy value, for a method that takes values; and else to a
+            noisy gradient or operator.
+        params: The start: any pytree of floats. Integers and lists of numbers are converted.
+        key: A PRNG key.
+        steps: How many steps to take. Give this or `budget`.
+        budget: The most oracle calls for each replication. As many whole steps are taken as fit.
+        replications: How many independent runs to make. If given, results have a leading axis.
+        tolerance: Stop each replication once its interval is narrower than this in every
+            coordinate, as `is_precise` judges. `result.precise` says whether it came to that.
+        level: The confidence level of that interval.
+        marks: The counts of steps at which to record, or how many to space logarithmically. By
+            default there are ten a decade, thinned if the trace would exceed 128 MiB.
+        record: `(params, state)` to what is recorded. By default, the solution.
+        progress: Whether to show a progress bar. By default one appears after three seconds.
+        checkpoint: A folder in which to save the run. The same call again continues from there,
+            and one with more `steps` or `budget` extends it.
+        checkpoint_interval: The seconds between saves. There is one at the end and on Ctrl-C too.
+        resume: The result of the same call with fewer `steps` or a smaller `budget`, to extend.
+            After Ctrl-C, the `KeyboardInterrupt` holds what was done as its `result`.
+
+    >>> import jax, sajax
+    >>> def operator(x, key):
+    ...     return x - 3.0 + jax.random.normal(key)
+    >>> optimizer = sajax.polyak_ruppert(sajax.power_schedule(1.0, 0.7), weighting="uniform")
+    >>> result = sajax.run(optimizer, operator, 0.0, jax.random.key(0), steps=1000, replications=64)
+    >>> result.solution.shape, round(float(result.solution.mean()), 1), bool(result.ok.all())
+    ((64,), 3.0, True)
+    """
+    _check(optimizer, oracle, record)
+    params, key = validation.as_start(params), validation.as_key(key)
+    if replications is not None:
+        replications = validation.integer("replications", replications)
+    job = Traceable.of(Job(optimizer, oracle, record))
+    needs = profile(job, params, key)
+    plan = needs.plan
+    steps = count_steps(plan, steps, budget)
+    marks = choose_marks(marks, steps, (replications or 1) * needs.record_bytes)
+    stopper = None if tolerance is None else Stopper(tolerance, level)
+    if stopper is not None:
+        stopper.check_fits(jax.eval_shape(lambda x: Carry.start(optimizer, x), params))
+    if replications is not None:
+        _check_lockstep(tolerance, checkpoint, resume)
+
+    if needs.is_traced or trees.is_traced((job, params, key)) or _under_jit():
+        if checkpoint is not None or resume is not None:
+            raise ValueError("`checkpoint` and `resume` do not work under `jit`, `vmap` or `grad`.")
+        if stopper is not None:
+            raise ValueError("`tolerance` does not work under `jit`, `vmap` or `grad`.")
+        outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
+        trace = Trace.of(records, marks, plan, replications is not None)
+        return RunResult(outcome, trace, steps, plan.observations(steps), replications)
+    course = Course(job, needs, params, key, replications, checkpoint, checkpoint_interval)
+    course.begin(resume, steps, marks)
+    with progress_bar(plan.observations(steps), progress) as report:
+        return course.finish(steps, marks, report, stopper)
+
+
+def _check(optimizer: Any, oracle: Any, record: Any) -> None:
+    validation.require_optimizer(optimizer)
+    if not callable(oracle):
+        raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
+    if record is not None and not callable(record):
+        raise TypeError(f"`record` must be a function `(params, state)`, got {record!r}.")
+
+
+def _check_lockstep(tolerance: Any, checkpoint: Any, resume: Any) -> None:
+    """Replications move on together, so they cannot go on from different steps."""
+    goes_on = checkpoint is not None or resume is not None
+    is_ragged = isinstance(resume, RunResult) and np.ptp(resume.stopped_at) > 0
+    if is_ragged or (tolerance is not None and goes_on):
+        raise ValueError(
+            "Replications that stop at a `tolerance` take no `checkpoint`, and cannot be resumed. "
+            "A single run can."
+        )
+
+
+def _under_jit() -> bool:
+    """Whether a caller's `jit` is tracing this call, although no argument depends on its own."""
+    return trees.is_traced(jax.device_put(np.int32(0)))

@@ -1,0 +1,1 @@
+"""The driver for simulators outside JAX: ask and tell, and executors."""

@@ -1,0 +1,1 @@
+"""The checks that decide whether an interval can be trusted."""

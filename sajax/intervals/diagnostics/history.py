@@ -1,0 +1,200 @@
+"""What is kept of the iterates, in O(d) memory, to check the assumptions behind an interval."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sajax.intervals.diagnostics.epochs import appended, epoch_start, starts_a_block
+from sajax.intervals.diagnostics.slowest import Blocks, generic_direction, unit
+
+# Long epochs are thinned, so that their plain sums stay accurate in float32.
+_LOG2_FEWEST_SAMPLES = 16
+# Short steps say little of their direction: they are rounding, or lack their main part by chance.
+_LEAST_SQUARED_STEP = 0.5
+# `unreached` turns by this times √(d / n) of a projection: fast at first, and steadily later.
+_TURN = 3.0
+
+
+class Tally(NamedTuple):
+    """The numbers that are summed over an epoch's steps.
+
+    Attributes:
+        samples: 1.
+        weight: The step's weight.
+        touches: Whether a constraint cut it short.
+        reach: Its squared cosine with `History.unreached`.
+        discord: Its squared sine with the diagonal, along which all coordinates move as one.
+    """
+
+    samples: jax.Array
+    weight: jax.Array
+    touches: jax.Array
+    reach: jax.Array
+    discord: jax.Array
+
+
+class Moments(NamedTuple):
+    """The vectors that are summed over an epoch's steps, with their weights.
+
+    Attributes:
+        first: The distance from the epoch's first point.
+        second: Its square.
+        third: Its cube.
+        travel: The step's length.
+        diffusion: Its square, after momentum is allowed for.
+        jolt: Its cube.
+    """
+
+    first: jax.Array
+    second: jax.Array
+    third: jax.Array
+    travel: jax.Array
+    diffusion: jax.Array
+    jolt: jax.Array
+
+
+class Epoch(NamedTuple):
+    """An epoch's first point, and its sums of `Tally` and of `Moments`, each stacked."""
+
+    anchor: jax.Array
+    tally: jax.Array
+    moments: jax.Array
+
+    @classmethod
+    def start(cls, point: jax.Array) -> "Epoch":
+        tally = jnp.zeros(len(Tally._fields), point.dtype)
+        moments = jnp.zeros((len(Moments._fields), point.size), point.dtype)
+        return cls(jnp.copy(point), tally, moments)
+
+
+class History(NamedTuple):
+    """The last three epochs, the last blocks, and what it takes to go on.
+
+    Attributes:
+        closed: The two older epochs, stacked.
+        epoch: The newest.
+        blocks: They find the slowest direction.
+        origin: The first iterate.
+        point: The last.
+        aim: Where the last update led, before anything later in the chain changed it.
+        lowest: The least value of each coordinate so far.
+        highest: The greatest.
+        velocity: A moving average of the steps.
+        pace: The mean length of each coordinate's steps in the last whole epoch.
+        unreached: A unit vector, in units of `pace`, that turns away from every step. If the steps
+            keep to a subspace, it ends up normal to that.
+    """
+
+    closed: Epoch
+    epoch: Epoch
+    blocks: Blocks
+    origin: jax.Array
+    point: jax.Array
+    aim: jax.Array
+    lowest: jax.Array
+    highest: jax.Array
+    velocity: jax.Array
+    pace: jax.Array
+    unreached: jax.Array
+
+    @classmethod
+    def start(cls, point: jax.Array) -> "History":
+        epoch, blocks = Epoch.start(point), Blocks.start(point)
+        closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch)
+        # Copies, since a caller may donate the state.
+        points = {name: jnp.copy(point) for name in ("origin", "point", "aim", "lowest", "highest")}
+        velocity, pace = jnp.zeros_like(point), jnp.ones_like(point)
+        unreached = generic_direction(point)
+        return cls(
+            closed, epoch, blocks, **points, velocity=velocity, pace=pace, unreached=unreached
+        )
+
+    @property
+    def epochs(self) -> Epoch:
+        """All three, stacked, oldest first."""
+        return appended(self.closed, self.epoch)
+
+    def after(
+        self,
+        count: jax.Array,
+        point: jax.Array,
+        update: jax.Array,
+        *,
+        weight: jax.Array,
+        epsilon: jax.Array,
+        memory: int,
+    ) -> "History":
+        """Take in an iterate and its update.
+
+        Args:
+            count: How many were taken in before.
+            point: The iterate.
+            update: The step from it.
+            weight: The inverse of the noise's variance at this step, up to a constant.
+            epsilon: The spacing at 1 of each coordinate's floats.
+            memory: For about how many steps the optimizer's momentum lasts.
+        """
+        start = epoch_start(count)
+        now = jax.lax.cond(
+            starts_a_block(count), History._turned, lambda same, _: same, self, count == start
+        )
+        step, gap = point - now.point, point - now.epoch.anchor
+        velocity = now.velocity + (step - now.velocity) / memory
+        kick = math.sqrt(2 * memory - 1) * velocity
+        unreached, reach, discord = _bearings(step / now.pace, now.unreached, count)
+        touches = now._touches(point, epsilon).astype(weight.dtype)
+        tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord)
+        travel = jnp.abs(step) / jnp.sqrt(weight)
+        moments = Moments(gap, gap**2, gap**3, travel, kick**2, step**3)
+        stride = jnp.maximum(start >> _LOG2_FEWEST_SAMPLES, 1)
+        sampled = (count & (stride - 1) == 0).astype(weight.dtype)
+        return now._replace(
+            epoch=now.epoch._replace(
+                tally=now.epoch.tally + sampled * jnp.stack(tally),
+                moments=now.epoch.moments + sampled * weight * jnp.stack(moments),
+            ),
+            blocks=now.blocks.after(point, kick, sampled * stride.astype(weight.dtype), weight),
+            point=point,
+            aim=point + update,
+            lowest=jnp.minimum(now.lowest, point),
+            highest=jnp.maximum(now.highest, point),
+            velocity=velocity,
+            unreached=unreached,
+        )
+
+    def _touches(self, point: jax.Array, epsilon: jax.Array) -> jax.Array:
+        """Whether the last step was changed later in the chain, or ended on an old extreme.
+
+        Only a bound makes a coordinate land on its record exactly, again and again.
+        """
+        rounding = 2 * epsilon * (jnp.abs(self.point) + jnp.abs(point))
+        on_record = (point == self.lowest) | (point == self.highest)
+        return jnp.any((jnp.abs(point - self.aim) > rounding) | (on_record & (point != self.point)))
+
+    def _turned(self, ends_an_epoch: jax.Array) -> "History":
+        """Open the next block, and perhaps the next epoch."""
+        now = jax.lax.cond(ends_an_epoch, History._in_the_next_epoch, lambda same: same, self)
+        travel = Moments(*now.closed.moments[-1] + now.epoch.moments).travel
+        scale = jnp.where(travel > 0, travel / jnp.mean(travel), 1)
+        return now._replace(blocks=now.blocks.turned(scale, unit(now.unreached * scale / now.pace)))
+
+    def _in_the_next_epoch(self) -> "History":
+        pace = Moments(*self.epoch.moments).travel / Tally(*self.epoch.tally).samples
+        pace = jnp.where(pace > 0, pace, self.pace)
+        return self._replace(
+            closed=jax.tree.map(lambda rows: rows[1:], self.epochs),
+            epoch=Epoch.start(self.point),
+            pace=pace,
+            unreached=unit(self.unreached * (pace / self.pace)),
+        )
+
+
+def _bearings(step: jax.Array, unreached: jax.Array, count: jax.Array) -> tuple[jax.Array, ...]:
+    """`unreached` after a part of Kaczmarz's projection, and the step's reach and discord."""
+    squared, along = jnp.sum(step**2), jnp.sum(step * unreached)
+    length = jnp.maximum(squared, _LEAST_SQUARED_STEP * step.size)
+    discord = (squared - jnp.sum(step) ** 2 / step.size) / length
+    part = jnp.minimum(_TURN * jnp.sqrt(step.size / count.astype(step.dtype)), 0.5)
+    return unit(unreached - part * along / length * step), along**2 / length, discord
