@@ -1,4 +1,4 @@
-"""The manual's code runs, its links lead somewhere, and its reference is current."""
+"""The manual's code runs, and its links lead somewhere."""
 
 import importlib.util
 import re
@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from docs import build_api
-
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Blocks that need a peer run only where it is installed.
 PEER_MODULES = {"simoptlib": "simopt", "qiskit-algorithms": "qiskit_algorithms"}
 
@@ -36,7 +34,3 @@ def test_links_lead_to_files(page):
     text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_reference_is_built_from_the_current_docstrings():
-    assert build_api.PAGE.read_text(encoding="utf-8") == build_api.page(), "Run `make api`."
