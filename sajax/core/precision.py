@@ -36,6 +36,15 @@ def epsilon(leaf: Any) -> float:
     return float(jnp.finfo(dtype).eps)
 
 
+def matmul(left: Any, right: Any) -> jax.Array:
+    """The matrix product at full precision, which accelerators do not give by default.
+
+    A factor that is a NumPy table takes the dtype of the other.
+    """
+    dtype = (left if isinstance(left, jax.Array) else right).dtype
+    return jnp.matmul(jnp.asarray(left, dtype), jnp.asarray(right, dtype), precision="highest")
+
+
 def round_like(value: jax.Array, leaf: Any) -> jax.Array:
     """Round a working-precision value to the floats of `leaf`, and keep its dtype.
 

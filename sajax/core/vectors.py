@@ -35,7 +35,7 @@ def largest(vector: jax.Array) -> jax.Array:
 
 
 def length(vector: jax.Array) -> jax.Array:
-    """The Euclidean norm. It overflows only if the result must, and has a derivative at 0."""
+    """The norm of all entries. It overflows only if the result must, and has a slope at 0."""
     unit = largest(vector)
     square = jnp.sum((vector / unit) ** 2)
     return jnp.where(square == 0, 0, unit * jnp.sqrt(jnp.where(square == 0, 1, square)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from sajax.core import vectors
 from sajax.core.observers import Observer, Probes
+from sajax.core.precision import matmul
 from sajax.estimators.directions import Directions, Leaves
 from sajax.estimators.frame import Frame
 
@@ -20,10 +21,6 @@ _CORNERS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 _FORGETTING = 4.0
 # The share of the fastest stable rate at which the model's gradient follows the slopes.
 _TRACKING = 1 / 3
-
-
-def _matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision="highest")
 
 
 class Differences(NamedTuple):
@@ -75,7 +72,7 @@ def observe_corners(
     blur = frame.blur(values, 2 * pairs)
     values = (values - values[:, :1]).astype(widths.dtype)
     weights = np.vstack([_CORNERS.T, _CORNERS.prod(axis=1)]) / 4
-    contrasts = _matmul(jnp.asarray(weights, values.dtype), values.T)
+    contrasts = matmul(weights, values.T)
     centre = frame.mask.take(frame.point(list(map(jnp.zeros_like, like)), extents))
     directions = jax.vmap(flat_pair, out_axes=1)(jnp.arange(pairs, dtype=jnp.int32))
     flat_centre = vectors.ravel(centre, like)
@@ -110,13 +107,13 @@ class QuadraticModel(NamedTuple):
         return widths[:, None] * self.hessian * widths[None, :]
 
     def gradient_at(self, x: jax.Array) -> jax.Array:
-        return self.gradient + _matmul(self.hessian, x - self.anchor)
+        return self.gradient + matmul(self.hessian, x - self.anchor)
 
     def gradient_error(self, seen: Differences) -> jax.Array:
         """An unbiased estimate of what the model's gradient lacks at the centre."""
         lines = seen.directions.reshape(-1, seen.widths.size)
-        errors = seen.rises.ravel() - _matmul(lines, seen.widths * self.gradient_at(seen.centre))
-        return _per(seen.widths) * _matmul(errors, lines) / len(lines)
+        errors = seen.rises.ravel() - matmul(lines, seen.widths * self.gradient_at(seen.centre))
+        return _per(seen.widths) * matmul(errors, lines) / len(lines)
 
     def hessian_error(self, seen: Differences, count: jax.Array) -> jax.Array:
         """About how far off an eigenvalue of the scaled Hessian may be, after `count` steps."""
@@ -127,8 +124,8 @@ class QuadraticModel(NamedTuple):
         """The model after the differences of the step that follows `count` others."""
         first, second = seen.directions
         (pairs, dimension), gain, per_width = first.shape, _gain(seen, count), _per(seen.widths)
-        errors = seen.bends - jnp.sum(_matmul(first, self.scaled_hessian(seen.widths)) * second, 1)
-        outer = _matmul(first.T, errors[:, None] * second) / pairs
+        errors = seen.bends - jnp.sum(matmul(first, self.scaled_hessian(seen.widths)) * second, 1)
+        outer = matmul(first.T, errors[:, None] * second) / pairs
         correction = per_width[:, None] * (outer + outer.T) / 2 * per_width[None, :]
         tracking = _TRACKING / (1 + dimension / (2 * pairs))
         gradient = self.gradient_at(seen.centre) + tracking * self.gradient_error(seen)

@@ -26,6 +26,4 @@ def like(constant: Any, x: Any) -> Any:
 
 def dot(matrix: Any, x: Any) -> Any:
     """The product of a constant matrix and a vector."""
-    if isinstance(x, jax.Array):
-        return jnp.matmul(like(matrix, x), x, precision="highest")
-    return matrix @ x
+    return precision.matmul(matrix, x) if isinstance(x, jax.Array) else matrix @ x

@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sajax.core.precision import matmul
 from sajax.intervals.diagnostics.epochs import appended
 
 # Ten blocks reach back to between n/32 and n/23.
@@ -90,13 +91,13 @@ class Blocks(NamedTuple):
         means, sums = self._with_the_open_block()
         steps, weight, first, second, diffusion = sums.swapaxes(0, 1)
         waves = _waves(_centred(means, weight[:, 0]) / self.scale[None], weight[:, 0])
-        along = _product(self.directions, waves.T)
+        along = matmul(self.directions, waves.T)
         within = jnp.maximum(second - first**2 / jnp.where(weight > 0, weight, 1), 0)
         between = jnp.stack([_held_out_squares(waves), jnp.sum(along[1] ** 2)])
         squares = jnp.sum(within, axis=0) + between
         return Slowest(
             relaxations=jnp.sum(jnp.sqrt(steps * diffusion), axis=0) ** 2 / (2 * squares),
-            share=_product(jax.vmap(unit)(along), jax.vmap(unit, 1, 1)(waves)) ** 2,
+            share=matmul(jax.vmap(unit)(along), jax.vmap(unit, 1, 1)(waves)) ** 2,
             between=jnp.sum(waves**2, axis=0) * self.scale**2,
         )
 
@@ -115,27 +116,23 @@ def _centred(means: jax.Array, weight: jax.Array) -> jax.Array:
 def _waves(path: jax.Array, weight: jax.Array) -> jax.Array:
     """A centred path as cosine waves, which are nearly independent even where its rows are not."""
     cosines = jnp.asarray(_COSINES, path.dtype)
-    waves, level = _product(cosines, path), _product(cosines, unit(jnp.sqrt(weight)))
+    waves, level = matmul(cosines, path), matmul(cosines, unit(jnp.sqrt(weight)))
     # Centring made one wave redundant. This reflection empties the first, and keeps the squares.
     return waves[1:] - jnp.outer(level[1:] / (1 + level[0]), waves[0])
 
 
 def _held_out_squares(waves: jax.Array) -> jax.Array:
     """The sum of each wave's square along the principal component of all the others."""
-    gram = _product(unit(waves), unit(waves).T)
+    gram = matmul(unit(waves), unit(waves).T)
 
     def held_out(others: jax.Array, row: jax.Array) -> jax.Array:
         power = rest = gram * jnp.outer(others, others)
         for _ in range(_SQUARINGS):
-            power = _product(unit(power), unit(power))
+            power = matmul(unit(power), unit(power))
         return jnp.sum(power * jnp.outer(row, row)) / jnp.sum(power * rest)
 
     shares = jax.vmap(held_out)(1 - jnp.eye(len(gram), dtype=gram.dtype), gram)
     return jnp.nansum(shares) * jnp.sum(waves**2)
-
-
-def _product(first: jax.Array, second: jax.Array) -> jax.Array:
-    return jnp.matmul(first, second, precision="highest")
 
 
 def unit(array: jax.Array) -> jax.Array:
