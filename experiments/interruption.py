@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import sajax
-from sajax.drivers.run import chunks
+from sajax.drivers.run import runner
 
 ROOT = Path(__file__).parents[1]
 KILLS = 20
@@ -54,7 +54,7 @@ def work(driver, steps, **saving):
 
 def live(driver, steps, folder):
     """One life. It saves very often, so that kills meet every phase of saving and pruning."""
-    chunks.CHUNK_SECONDS = 0.002
+    runner.CHUNK_SECONDS = 0.002
     work(driver, steps, checkpoint=folder, checkpoint_interval=0.005)
 
 

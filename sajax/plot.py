@@ -15,7 +15,8 @@ from sajax.analysis import Comparison, Curve, Statistic, Sweep, Table
 from sajax.analysis.curves import failure_note
 from sajax.analysis.tables import by_replication
 from sajax.core import validation
-from sajax.drivers.result import RunResult
+from sajax.drivers.result import Result
+from sajax.drivers.session.session import Session
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +84,7 @@ def slopes(
 
 
 def paths(
-    results: Named[RunResult],
+    results: Named[Result | Session],
     objective: Callable[[Any], Any] | None = None,
     *,
     solution: Any = None,
@@ -93,14 +94,14 @@ def paths(
     """The traces of runs in the plane, over the contours of an objective.
 
     Args:
-        results: A run, or several by label, whose records hold two numbers. For a whole path,
-            give `run` `marks=range(steps + 1)`.
+        results: Any result or session, or several by label, whose records hold two numbers. For a
+            whole path, give `run` `marks=range(steps + 1)`.
         objective: A JAX function of a vector of those two numbers.
         solution: A point to mark.
         count: How many replications of each run to draw. Failed ones are counted, not drawn.
     """
     ax, count = _axes(ax), validation.integer("count", count)
-    for label, result in _named(results, RunResult).items():
+    for label, result in _named(results, Result, Session).items():
         records, ok = by_replication(result)
         leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in jax.tree.leaves(records)]
         points = np.concatenate(leaves, axis=-1, dtype=np.float64, casting="unsafe")
@@ -201,10 +202,10 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _named(things: Any, kind: type[T]) -> dict[str, T]:
-    named: Any = {"": things} if isinstance(things, kind) else things
+def _named(things: Any, kind: type[T], *others: type) -> dict[str, T]:
+    named: Any = {"": things} if isinstance(things, (kind, *others)) else things
     if not (isinstance(named, Mapping) and named) or not all(
-        isinstance(thing, kind) for thing in named.values()
+        isinstance(thing, (kind, *others)) for thing in named.values()
     ):
         raise TypeError(
             f"This plot takes a {kind.__name__}, or a dictionary of them by label, got a "

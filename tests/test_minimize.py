@@ -13,9 +13,9 @@ from scipy import stats
 
 import sajax
 from sajax.automatic.budget import kept_back, search_budget
-from sajax.automatic.estimate import Estimate
-from sajax.drivers.run import course
-from sajax.drivers.run.chunks import chunks
+from sajax.automatic.sample_mean import SampleMean
+from sajax.drivers.run.runner import OracleRunner
+from tests.drivers import common
 
 BUDGET = 2000
 START, MINIMUM = np.array([0.0, 3.0]), np.ones(2)
@@ -256,17 +256,17 @@ def test_nothing_paid_for_is_lost(unbroken, error, fails):
     partial = pickle.loads(pickle.dumps(caught.value)).result
     assert partial.observations == len(simulator.values)
     assert_same(external(simulator, resume=partial), simulator, whole)
-    with pytest.raises(ValueError, match="another call"):
+    with pytest.raises(ValueError, match="`seed`, is 0 there, and 1 here"):
         external(simulator, seed=1, resume=partial)
 
 
 def test_minimize_goes_on_after_ctrl_c(monkeypatch):
-    def interrupted(replicas, plan, count, steps, *rest):
-        yield from chunks(replicas, plan, count, 5, [], rest[-1])
+    def interrupted(runner, steps, marks, chunks=OracleRunner.chunks):
+        yield from chunks(runner, 5, [])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(course, "chunks", interrupted)
+        patch.setattr(OracleRunner, "chunks", interrupted)
         with pytest.raises(KeyboardInterrupt) as caught:
             replicated(oracle(), START)
     assert caught.value.result.steps == 5
@@ -274,13 +274,23 @@ def test_minimize_goes_on_after_ctrl_c(monkeypatch):
     np.testing.assert_array_equal(resumed.value, replicated(oracle(), START).value)
 
 
-def test_a_checkpoint_keeps_every_value(unbroken, tmp_path):
-    whole, _ = unbroken
-    simulator = Simulator(error=ConnectionError())
-    for simulator.fails in (777, whole.observations - 3):
+def test_a_checkpoint_keeps_every_value(tmp_path):
+    whole, seeds = external(common.simulate), []
+
+    def simulate(x, seed):
+        if len(seeds) in (777, whole.observations - 3):
+            seeds.append(None)
+            raise ConnectionError
+        seeds.append(seed)
+        return common.simulate(x, seed)
+
+    for _ in range(2):
         with pytest.raises(ConnectionError):
-            external(simulator, checkpoint=tmp_path)
-    assert_same(external(simulator, checkpoint=tmp_path), simulator, whole)
+            external(simulate, checkpoint=tmp_path)
+    result = external(simulate, checkpoint=tmp_path)
+    assert len(seeds) == whole.observations + 4  # Two failures, and two checks of the simulator.
+    assert result.value == whole.value
+    common.assert_identical(result, whole)
 
 
 def assert_same(result, simulator, whole):
@@ -324,7 +334,7 @@ def test_the_value_never_overdraws_the_budget():
     ],
 )
 def test_the_estimate_in_float32(values, value, error, failures):
-    estimate = Estimate.of(np.array(values, np.float32))
+    estimate = SampleMean.of(np.array(values, np.float32))
     np.testing.assert_allclose([estimate.value, estimate.error], [value, error], rtol=2e-7)
     assert estimate.failures == failures
     assert estimate.status_code() == sajax.Status.OK

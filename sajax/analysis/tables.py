@@ -66,7 +66,7 @@ def _cell(value: Any) -> str:
     return f"{value:,}" if isinstance(value, np.integer) else str(value)
 
 
-def by_replication(result: RunResult) -> tuple[Any, np.ndarray]:
+def by_replication(result: Any) -> tuple[Any, np.ndarray]:
     """A run's records, on the host with axes (replications, marks, ...), and which runs are ok."""
     if not hasattr(result, "trace"):
         raise TypeError(f"Expected the result of `sajax.run`, got a {type(result).__name__}.")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sajax.core import validation
-from sajax.drivers.limits import count_steps
+from sajax.drivers.limits import Limit
 from sajax.drivers.plan import Plan
 
 # A hundredth of the budget costs the search about a hundredth of its accuracy.
@@ -28,11 +28,11 @@ def search_budget(budget: Any) -> int:
     return budget - kept_back(budget)
 
 
-def search_steps(plan: Plan, budget: int) -> int:
+def search_limit(plan: Plan, budget: int) -> Limit:
     """The steps that the search may take. `budget` must pay for one, and for the value."""
     if search_budget(budget) < plan.costs[0]:
         raise ValueError(
             f"`budget` is {budget}, but one step takes {plan.costs[0]} observations here, and "
             f"{kept_back(int(budget))} more are kept back to estimate the final value."
         )
-    return count_steps(plan, None, search_budget(budget))
+    return Limit(plan.steps_within(search_budget(budget)), f"`budget={budget}`")

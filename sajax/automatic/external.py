@@ -1,17 +1,30 @@
 """Minimising a plain Python simulator."""
 
+import functools
+import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from sajax.automatic.result import MinimizeResult, source_of
-from sajax.automatic.search import Search
+import jax
+import numpy as np
+
+from sajax.automatic.budget import kept_back, search_budget, search_limit
+from sajax.automatic.result import MinimizeResult
+from sajax.automatic.sample_mean import SampleMean
+from sajax.core import validation
+from sajax.core.bounds import Box, as_box
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.folder import Folder
-from sajax.drivers.session.simulations import Simulator, check_simulator
+from sajax.drivers.hosts import on_cpu
+from sajax.drivers.session.runner import SimulatorRunner
+from sajax.drivers.session.simulations import Simulate, Simulator
+from sajax.drivers.stopping import Stopper
+from sajax.methods.adaptive import adaptive
 
 
 def minimize_external(
-    simulate: Simulator,
+    simulate: Simulate,
     x0: Params,
     seed: Any = 0,
     budget: int | None = None,
@@ -40,8 +53,10 @@ def minimize_external(
         bounds: `(lower, upper)`, outside which `simulate` is never called. SciPy's forms work too.
         executor: Runs the calls of each batch at once. The result does not depend on it.
         mask: As in `minimize`, and so are `tolerance`, `level` and `progress`.
-        checkpoint: A folder in which to save every value. The same call again continues there.
-        resume: The `result` of an error from the same call.
+        checkpoint: A folder in which to save every value. The same call again continues there, and
+            one with a larger `budget` extends it. One stored call is first made again, beyond the
+            budget, to refuse a simulator that has changed.
+        resume: The `result` of an error from the same call, or a finished result to extend.
 
     >>> import numpy as np, sajax
     >>> def simulate(x, seed):
@@ -50,13 +65,89 @@ def minimize_external(
     >>> result.solution.round(1).tolist(), result.observations <= 2000
     ([1.0, 1.0], True)
     """
-    check_simulator(simulate, executor)
+    simulator = Simulator(simulate, executor)
     if budget is None:
         raise ValueError("Give a `budget`, the most calls of `simulate`, such as `budget=2000`.")
-    earlier = source_of(resume, Search)
-    search = Search(
-        x0, seed, budget, bounds, mask=mask, tolerance=tolerance, level=level, checkpoint=checkpoint
-    )
-    if earlier is not None:
-        search.take_over(earlier)
-    return search.finish(simulate, executor, progress)
+    search = Search(x0, seed, budget, bounds, mask, tolerance, level, checkpoint, resume)
+    return search.finish(simulator, progress)
+
+
+class Search:
+    """The adaptive method on an outside simulator, in float64, and then the value of its solution.
+
+    Attributes:
+        runner: Holds all that has been paid for.
+    """
+
+    def __init__(
+        self,
+        x0: Params,
+        seed: Any,
+        budget: int,
+        bounds: Any,
+        mask: Any = None,
+        tolerance: Any = None,
+        level: float = 0.95,
+        checkpoint: Folder | None = None,
+        resume: MinimizeResult | None = None,
+    ) -> None:
+        self._stopper = None if tolerance is None else Stopper(tolerance, level)
+        with on_cpu(x64=True):
+            start = _in_float64(validation.as_start(x0), as_box(bounds))
+            optimizer = adaptive(bounds, mask, search_budget(budget))
+            self.runner = SimulatorRunner(optimizer, start, validation.as_key(seed), checkpoint)
+            if self._stopper is not None:
+                self._stopper.check_fits(self.runner.stepper.shapes)
+        self._budget = int(budget)
+        self.runner.loop.begin(search_limit(self.runner.plan, budget), resume)
+        # A simulator that has just failed is being mended, and is taken on trust.
+        self._is_trusted = isinstance(resume, MinimizeResult) and not self._is_valued(resume)
+
+    def finish(
+        self,
+        simulator: Simulator,
+        progress: bool | None = None,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> MinimizeResult:
+        """Search on, and then estimate the value. An error gets what was done as its `result`."""
+        runner, loop = self.runner, self.runner.loop
+        if not self._is_trusted:
+            runner.check(simulator, noise=float(self._result().noise) or math.inf)
+        # What an earlier, shorter search spent on its value is part of this budget too.
+        left = max(search_budget(self._budget) - runner.set_aside, runner.plan.costs[0])
+        steps = max(runner.plan.steps_within(left), runner.steps)
+        with loop.working(self._result):
+            chunks = functools.partial(runner.chunks, simulator)
+            loop.advance(chunks, steps, progress, self._stopper, should_stop)
+            spent = runner.plan.observations(runner.steps)
+            runner.sample(simulator, self._sample, runner.solution(), self._sample_size(), spent)
+        return self._result()
+
+    @property
+    def _sample(self) -> str:
+        return f"value at step {self.runner.steps}"
+
+    def _sample_size(self) -> int:
+        runner = self.runner
+        unspent = self._budget - runner.work().observations
+        wanted = kept_back(runner.plan.observations(runner.steps))
+        return max(min(wanted, len(runner.samples.get(self._sample, ())) + unspent), 0)
+
+    def _is_valued(self, result: MinimizeResult) -> bool:
+        return result.fresh.size >= kept_back(self.runner.plan.observations(result.steps))
+
+    def _result(self) -> MinimizeResult:
+        # In the batch's order, so that the sum does not depend on the executor.
+        known = sorted(self.runner.samples.get(self._sample, {}).items())
+        fresh = SampleMean.of(np.array([value for _, value in known], np.float64))
+        return self.runner.result(MinimizeResult, fresh=fresh)
+
+
+def _in_float64(start: Params, box: Box | None) -> Params:
+    if all(leaf.dtype == np.float64 for leaf in jax.tree.leaves(start)):
+        return start
+    wide = jax.tree.map(lambda leaf: leaf.astype(np.float64), start)
+    if box is None:
+        return wide
+    box.check_start(start)  # float32's 0.7 is a start on a lower bound of 0.7, though below it.
+    return box.clip(wide)

@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.automatic.budget import kept_back, search_budget, search_steps
-from sajax.automatic.estimate import Estimate
-from sajax.automatic.result import MinimizeResult, attach, resumable, source_of
+from sajax.automatic.budget import kept_back, search_budget, search_limit
+from sajax.automatic.result import MinimizeResult
+from sajax.automatic.sample_mean import SampleMean
 from sajax.core import batching, trees, validation
 from sajax.core.observers import observe_value
 from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import Folder
+from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.job import Job, replication_keys
 from sajax.drivers.profile import profile
-from sajax.drivers.result import RunResult
+from sajax.drivers.result import RunResult, attach
 from sajax.drivers.run.entry import run
 from sajax.drivers.traceable import Traceable
 from sajax.methods.adaptive import adaptive
@@ -56,9 +57,11 @@ def minimize(
         tolerance: Stop once the interval is narrower than this in every coordinate.
             `result.precise` says whether it came to that.
         level: The confidence level of that interval.
-        checkpoint: A folder in which to save the search. The same call again continues it.
+        checkpoint: A folder in which to save the search. The same call again continues it, and
+            one with a larger `budget` extends it.
         progress: Whether to show a progress bar. By default one appears after three seconds.
-        resume: To go on after Ctrl-C, the `result` of the `KeyboardInterrupt`.
+        resume: The result of the same call with a smaller `budget`, to extend. Or the `result` of
+            an error or a `KeyboardInterrupt`, to go on.
 
     >>> import jax, jax.numpy as jnp, sajax
     >>> def f(x, key):
@@ -71,46 +74,47 @@ def minimize(
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     params, key = validation.as_start(params), validation.as_key(key)
     optimizer = adaptive(bounds, mask, search_budget(budget))
-    plan = profile(Traceable.of(Job(optimizer, f, None)), params, key).plan
+    limit = search_limit(profile(Traceable.of(Job(optimizer, f, None)), params, key).plan, budget)
+    search = None
     try:
         search = run(
             optimizer,
             f,
             params,
             key,
-            steps=search_steps(plan, budget),
+            steps=limit,
             replications=replications,
             tolerance=tolerance,
             level=level,
             checkpoint=checkpoint,
             progress=progress,
-            resume=source_of(resume, RunResult),
+            resume=resume,
         )
-    except KeyboardInterrupt as interrupt:
-        if isinstance(unfinished := vars(interrupt).get("result"), RunResult):
-            attach(interrupt, _with_value(unfinished, f, key, count=0))
-        raise
-    try:
-        result = _with_value(search, f, key, kept_back(search.observations))
-        return jax.block_until_ready(result)
-    except KeyboardInterrupt as interrupt:
-        attach(interrupt, _with_value(search, f, key, count=0))
+        return jax.block_until_ready(_with_value(search, f, key, kept_back(search.observations)))
+    except (KeyboardInterrupt, OSError, CheckpointError) as error:
+        if isinstance(search := search or vars(error).get("result"), RunResult):
+            # If only the last save has failed, the result is whole.
+            is_over = search.steps == limit.steps or bool(np.all(search.precise))
+            is_wanted = is_over and not isinstance(error, KeyboardInterrupt)
+            attach(error, _with_value(search, f, key, kept_back(search.observations) * is_wanted))
         raise
 
 
 def _with_value(search: RunResult, f: Oracle, key: jax.Array, count: int) -> MinimizeResult:
-    estimate = _estimate(Traceable.of(f), search.solution, key, count, search.replications)
-    return resumable(MinimizeResult(search, estimate), search)
+    fresh = _estimate(Traceable.of(f), search.solution, key, int(count), search.replications)
+    return search.extended(
+        MinimizeResult, fresh=fresh, observations=search.observations + fresh.size
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _estimate(
     f: Traceable[Oracle], solution: Params, key: jax.Array, count: int, replications: int | None
-) -> Estimate:
-    def estimate(point: Params, key: jax.Array) -> Estimate:
+) -> SampleMean:
+    def estimate(point: Params, key: jax.Array) -> SampleMean:
         keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), count)
         # One call after another, as a call may take far more memory than its point does.
-        return Estimate.of(jax.lax.map(functools.partial(observe_value, f.get(), point), keys))
+        return SampleMean.of(jax.lax.map(functools.partial(observe_value, f.get(), point), keys))
 
     if replications is None:
         return estimate(solution, key)

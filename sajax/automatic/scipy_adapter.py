@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from sajax.automatic.budget import search_budget
+from sajax.automatic.external import Search
 from sajax.automatic.result import MinimizeResult
-from sajax.automatic.search import Search
-from sajax.core import validation
-from sajax.core.bounds import from_scipy
+from sajax.core import trees, validation
+from sajax.core.bounds import as_box, from_scipy
 from sajax.drivers.checkpoint.folder import Folder
-from sajax.drivers.session.simulations import check_simulator
+from sajax.drivers.session.runner import SimulatorRunner
+from sajax.drivers.session.simulations import Simulator
 from sajax.drivers.session.values import as_value
 
 DEFAULT_CALLS_A_COORDINATE = 1000
 
-_SUCCESS, _TOLERANCE_NOT_MET, _FAILED = 0, 1, 2
+_SUCCESS, _AT_A_LIMIT, _FAILED = 0, 1, 2
 _STOPPED = 99  # As in SciPy's own methods.
 
 
@@ -50,7 +51,7 @@ def scipy_method(
 
     Args:
         fun: As in SciPy, and so are `x0`, `args` and `bounds`. Derivatives are not used, and
-            `constraints` are refused.
+            `constraints` are refused. A start outside the bounds is moved inside.
         callback: Is called after each step, and may raise `StopIteration`. It gets the solution so
             far, or if its one argument is named `intermediate_result`, an `OptimizeResult`. The
             `fun` of that is one fresh observation, which is paid from the budget.
@@ -58,7 +59,7 @@ def scipy_method(
         budget: An option, as the rest are: the most calls of `fun`. By default 1,000 for
             each coordinate.
         maxfev: SciPy's name for `budget`.
-        maxiter: The most steps, each of which takes ten calls or more.
+        maxiter: The most steps, each of which takes several calls. To stop there is no success.
         seed: As in `minimize_external`, and so are `level`, `executor` and `checkpoint`.
         disp: Whether to show a progress bar. By default one appears after three seconds.
 
@@ -75,18 +76,27 @@ def scipy_method(
     ([1.0, 1.0], True)
     """
     _check(constraints, unknown)
-    check_simulator(fun, executor)
+    if not callable(fun):
+        raise TypeError(f"`fun` must be a function `(x, *args)`, got {fun!r}.")
     x0 = np.atleast_1d(np.asarray(x0, np.float64))
-    bounds = None if bounds is None else from_scipy(bounds)
+    if bounds is not None:
+        bounds = from_scipy(bounds)
+        x0 = _moved_inside(x0, as_box(bounds))
     # For `jac=True`, SciPy wraps `fun` in a cache, which would repeat one draw of the noise.
     is_cached = jac is not None and getattr(jac, "__self__", None) is fun and hasattr(fun, "fun")
     simulate = functools.partial(_simulate, vars(fun)["fun"] if is_cached else fun, args, is_cached)
     given = {"budget": budget, "maxfev": maxfev}
     limits = [validation.integer(name, limit) for name, limit in given.items() if limit is not None]
     budget = min(limits, default=DEFAULT_CALLS_A_COORDINATE * x0.size)
-    watcher = _Watcher(simulate, callback, maxiter, search_budget(budget))
+    simulator = Simulator(simulate, executor)
     search = Search(x0, seed, budget, bounds, tolerance=tol, level=level, checkpoint=checkpoint)
-    return _report(search.finish(simulate, executor, disp, watcher), watcher)
+    watcher = _Watcher(search.runner, simulate, callback, maxiter, budget)
+    return _report(search.finish(simulator, disp, watcher), watcher)
+
+
+def _moved_inside(x0: np.ndarray, box: Any) -> np.ndarray:
+    """SciPy's methods do this too, and `basinhopping` relies on it."""
+    return np.clip(x0, *(trees.broadcast_like(side, x0, "bounds") for side in box.exact))
 
 
 def _check(constraints: Any, unknown: dict[str, Any]) -> None:
@@ -109,34 +119,40 @@ def _simulate(fun: Any, args: tuple[Any, ...], has_gradient: bool, x: Any, seed:
 class _Watcher:
     """Calls a SciPy callback after each step, and stops when that says so or at a limit."""
 
-    def __init__(self, simulate: Any, callback: Any, maxiter: int | None, budget: int) -> None:
-        self._simulate, self._callback, self._budget = simulate, callback, budget
-        self._most_steps = np.inf if maxiter is None else validation.integer("maxiter", maxiter)
+    def __init__(
+        self, runner: SimulatorRunner, simulate: Any, callback: Any, maxiter: Any, budget: int
+    ) -> None:
+        self._runner, self._simulate, self._callback = runner, simulate, callback
+        self.maxiter = np.inf if maxiter is None else validation.integer("maxiter", maxiter)
         self._observes = callback is not None and _names(callback) == {"intermediate_result"}
-        self.calls, self.was_stopped = 0, False
+        self.budget, self.calls, self.was_stopped = budget, 0, False
+        self._allowed = search_budget(budget)
 
-    def __call__(self, search: Search) -> bool:
+    def __call__(self) -> bool:
+        runner = self._runner
         try:
             if self._observes:
-                self._callback(intermediate_result=self._so_far(search))
+                self._callback(intermediate_result=self._so_far())
             elif self._callback is not None:
-                self._callback(search.solution)
+                self._callback(runner.solution())
         except StopIteration:
             self.was_stopped = True
-        cost = search.observations // search.steps + self._observes
-        is_spent = search.observations + self.calls + cost > self._budget
-        return self.was_stopped or is_spent or search.steps >= self._most_steps
+        cost = runner.plan.costs[runner.plan.stage(runner.steps)] + self._observes
+        is_spent = self._spent() + cost > self._allowed
+        return self.was_stopped or is_spent or runner.steps >= self.maxiter
 
-    def _so_far(self, search: Search) -> Any:
+    def _spent(self) -> int:
+        return self._runner.work().observations + self.calls
+
+    def _so_far(self) -> Any:
         from scipy.optimize import OptimizeResult
 
-        x = search.solution
+        x = self._runner.solution()
         value = np.nan  # If the whole budget went on the first step.
-        if search.observations + self.calls < self._budget:
+        if self._spent() < self._allowed:
             value = as_value(self._simulate(x.copy(), 0))
             self.calls += 1
-        spent = search.observations + self.calls
-        return OptimizeResult(x=x, fun=value, nit=search.steps, nfev=spent)
+        return OptimizeResult(x=x, fun=value, nit=self._runner.steps, nfev=self._spent())
 
 
 def _names(callback: Any) -> set[str]:
@@ -153,12 +169,18 @@ def _report(result: MinimizeResult, watcher: _Watcher) -> Any:
         status, message = _FAILED, result.message
     elif watcher.was_stopped:
         status, message = _STOPPED, "`callback` raised `StopIteration`."
-    elif result.precise is None:
-        status, message = _SUCCESS, f"It stopped at its limit: {result.message}."
     elif result.precise:
         status, message = _SUCCESS, "The confidence interval is narrower than `tol`."
+    elif result.steps >= watcher.maxiter:
+        status, message = _AT_A_LIMIT, f"It stopped at `maxiter={watcher.maxiter}`."
+    elif result.precise is not None:
+        status, message = (
+            _AT_A_LIMIT,
+            f"The budget of {watcher.budget} ran out before `tol` was met.",
+        )
     else:
-        status, message = _TOLERANCE_NOT_MET, "The budget ran out before `tol` was met."
+        status = _SUCCESS if result.settled else _AT_A_LIMIT
+        message = f"It spent its budget of {watcher.budget}: {result.message}."
     return OptimizeResult(
         x=result.solution,
         fun=float(result.value),

@@ -48,12 +48,15 @@ class Probes:
         stream: From a row and a column to an integer below rows × columns. Points share their
             noise if and only if they share a stream.
         key: The source of all the streams.
+        absolute: Whether the method compares values across steps. It then gets them as they are,
+            in float64 where JAX and their source have that. Otherwise they may all be shifted.
     """
 
     shape: tuple[int, int]
     point: Callable[[jax.Array, jax.Array], Params]
     stream: Callable[[jax.Array, jax.Array], jax.Array]
     key: jax.Array
+    absolute: bool = False
 
     def __post_init__(self) -> None:
         if self.shape[0] * self.shape[1] >= 2**31:
@@ -99,7 +102,7 @@ class Observer(Protocol):
     """The source of a method's observations."""
 
     def values(self, probes: Probes) -> jax.Array:
-        """One value for each probe. They may all be shifted by a constant: use differences."""
+        """One value for each probe. Unless they are `absolute`, use only their differences."""
 
     def operator(self, params: Params, key: jax.Array) -> Params:
         """One observation of the operator."""

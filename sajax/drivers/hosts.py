@@ -1,4 +1,4 @@
-"""Decisions that the processes of `jax.distributed` must take together, Ctrl-C among them."""
+"""The host: its CPU, its Ctrl-C, and what the processes of `jax.distributed` decide together."""
 
 import contextlib
 import dataclasses
@@ -47,6 +47,26 @@ def _gather(value: Any) -> np.ndarray:
     from jax.experimental import multihost_utils  # Here, to keep `import sajax` light.
 
     return multihost_utils.process_allgather(value).ravel()
+
+
+def cpu() -> Any:
+    """This process's first CPU device."""
+    return jax.local_devices(backend="cpu")[0]
+
+
+@contextlib.contextmanager
+def on_cpu(x64: bool) -> Iterator[None]:
+    """Compute on the CPU and in this precision, whatever JAX's defaults are."""
+    with jax.default_device(cpu()), jax.enable_x64(x64):
+        yield
+
+
+def where_computed(tree: Any) -> contextlib.AbstractContextManager[None]:
+    """For work on a state. A session's is in NumPy arrays, in float64 even if JAX is not."""
+    leaves = jax.tree.leaves(tree)
+    if not isinstance(leaves[0], np.ndarray | np.generic):
+        return contextlib.nullcontext()
+    return on_cpu(any(leaf.dtype == np.float64 for leaf in leaves))
 
 
 @contextlib.contextmanager

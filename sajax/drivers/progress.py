@@ -1,16 +1,23 @@
 """A progress bar that appears only once the work has proved long."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 PATIENCE_SECONDS = 3.0
 
 
 @contextlib.contextmanager
 def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that reports the observations so far. `show=None` waits, then shows."""
+    """Yield a function that reports the observations so far.
+
+    With `show=None`, the bar appears after a while, and only in a terminal or a notebook.
+    """
     bar = due = None
+    if show is None and not _is_watched(sys.stderr):
+        show = False
 
     def report(done: int) -> None:
         nonlocal bar, due
@@ -27,3 +34,8 @@ def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], None
     finally:
         if bar is not None:
             bar.close()
+
+
+def _is_watched(stream: Any) -> bool:
+    is_notebook = any(kind.__module__.startswith("ipykernel") for kind in type(stream).__mro__)
+    return is_notebook or (hasattr(stream, "isatty") and stream.isatty())

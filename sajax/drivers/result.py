@@ -1,6 +1,7 @@
-"""What `run` returns."""
+"""What every driver returns."""
 
-from typing import Any, ClassVar
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -8,95 +9,154 @@ import optax
 
 from sajax.core import health, trees
 from sajax.core.health import Status
-from sajax.core.types import Oracle, Params, pytree, static
-from sajax.drivers.checkpoint.identity import Origin
+from sajax.core.types import Oracle, Params, static
+from sajax.drivers.checkpoint.snapshot import Origin
+from sajax.drivers.hosts import where_computed
 from sajax.drivers.job import Outcome
 from sajax.drivers.recording import Trace
 from sajax.intervals.interface import Interval, interval
 from sajax.intervals.sandwich import SAMPLES, Covariance, covariance
 
+T = TypeVar("T")
 
-@pytree
-class RunResult:
-    """The result of `run`: a pytree, whose arrays have a leading axis if it was replicated.
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def result_class(cls: type[T]) -> type[T]:
+    """`pytree` for a `Result`. Without `origin`, results of different runs have one structure."""
+    kind: Any = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    fields = [field for field in dataclasses.fields(kind) if field.name != "origin"]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    data = [field.name for field in fields if field.name not in fixed]
+    return jax.tree_util.register_dataclass(kind, data, fixed, drop_fields=["origin"])
+
+
+class Summary:
+    """What every result and a `Session` say of their `outcome`."""
+
+    outcome: Outcome
+
+    @property
+    def params(self) -> Params:
+        """The last iterate."""
+        return self.outcome.carry.params
+
+    @property
+    def solution(self) -> Params:
+        """What the method recommends: its average if it keeps one, and else the last iterate."""
+        return self.outcome.solution
+
+    @property
+    def state(self) -> Any:
+        """The optimizer's last state."""
+        return self.outcome.carry.state
+
+    @property
+    def status(self) -> Status | jax.Array:
+        """A `Status`, or an array with the code of one for each replication."""
+        return health.as_status(self._status_code())
+
+    @property
+    def ok(self) -> Any:
+        """Whether the status is `Status.OK`. How close the solution is, `interval` says."""
+        code = self._status_code()
+        if trees.is_traced(code):
+            return code == int(Status.OK)
+        return np.asarray(code) == int(Status.OK)
+
+    @property
+    def message(self) -> str:
+        """The status in words, with the number of replications that have each."""
+        return health.describe(self._status_code())
+
+    @property
+    def stopped_at(self) -> jax.Array:
+        """The steps that each replication took. They differ only if there was a `tolerance`."""
+        return self.outcome.carry.count
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """A confidence interval for the solution, from each replication: see `sajax.interval`."""
+        carry = self.outcome.carry
+        with where_computed(carry):
+            found = interval(self._evidence(), level, carry.params)
+        return found if isinstance(carry.count, jax.Array) else jax.tree.map(np.array, found)
+
+    def _status_code(self) -> Any:
+        return self.outcome.status
+
+    def _evidence(self) -> optax.OptState:
+        """All that has a say in the interval."""
+        carry = self.outcome.carry
+        return carry.state, carry.health
+
+
+@result_class
+class Result(Summary):
+    """The base of every result: a pytree, whose arrays have a leading axis if it was replicated.
 
     Attributes:
+        outcome: Where the replications stand.
         trace: What was recorded on the way.
         steps: The steps that each replication took. With a `tolerance`, the most that any took.
-        observations: The oracle calls that each replication made, likewise.
-        replications: As given to `run`.
+        observations: All the calls that each replication made, likewise.
+        replications: As given.
         precise: For each replication, whether its interval met the `tolerance`: if False, the
             steps or the budget ran out first. None if there was no tolerance.
+        origin: What `resume=` needs beside those. Pytree functions drop it.
     """
 
-    _outcome: Outcome
+    outcome: Outcome
     trace: Trace
     steps: int = static()
     observations: int = static()
     replications: int | None = static()
     precise: Any = None
-    # For `resume=`. It is no part of the pytree, so results of different runs have one structure.
-    _origin: ClassVar[Origin | None] = None
+    origin: Origin | None = None
 
-    @property
-    def params(self) -> Params:
-        """The last iterate."""
-        return self._outcome.carry.params
+    def extended(self, kind: type[T], **changes: Any) -> T:
+        """This result as a subclass, given the fields that it adds or changes."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(Result)}
+        return kind(**(fields | changes))
 
-    @property
-    def solution(self) -> Params:
-        """What the method recommends: its average if it keeps one, and else the last iterate."""
-        return self._outcome.solution
+    def __repr__(self) -> str:
+        name, work = (
+            type(self).__name__,
+            f"{self.steps:,} steps, {self.observations:,} observations",
+        )
+        if trees.is_traced(self):
+            return f"{name}({work}, traced)"
+        runs = f" in each of {np.size(self.ok):,} replications" if np.ndim(self.ok) else ""
+        lines = [
+            f"{name}: {work}{runs}",
+            f"  status    {self.message}",
+            *_describe_precision(self.precise),
+            *_describe_solution(self.outcome.solution, np.asarray(self.ok)),
+            *self._details(),
+        ]
+        return "\n".join(lines)
 
-    @property
-    def state(self) -> optax.OptState:
-        """The optimizer's last state."""
-        return self._outcome.carry.state
+    def _details(self) -> list[str]:
+        """The last lines of the `repr`."""
+        return [f"  trace     {len(self.trace.steps)} marks"]
 
-    @property
-    def status(self) -> Status | jax.Array:
-        """A `Status`, or an array with the code of one for each replication."""
-        return health.as_status(self._outcome.status)
 
-    @property
-    def ok(self) -> Any:
-        """Whether the status is `Status.OK`."""
-        code = self._outcome.status
-        return (code if trees.is_traced(code) else np.asarray(code)) == int(Status.OK)
-
-    @property
-    def message(self) -> str:
-        """The status in words, with the number of replications that have each."""
-        return health.describe(self._outcome.status)
-
-    @property
-    def stopped_at(self) -> jax.Array:
-        """The steps that each replication took. They differ only if there was a `tolerance`."""
-        return self._outcome.carry.count
-
-    def interval(self, level: float = 0.95) -> Interval:
-        """A confidence interval for the solution, from each replication: see `sajax.interval`."""
-        return interval((self.state, self._outcome.carry.health), level, self.params)
+@result_class
+class RunResult(Result):
+    """The result of `run`."""
 
     def covariance(self, oracle: Oracle, key: Any, samples: int = SAMPLES) -> Covariance:
         """The covariance of each replication's solution: see `sajax.covariance`."""
-        state = self.state, self._outcome.carry.health
-        return covariance(state, oracle, key, samples, self.params)
+        return covariance(self._evidence(), oracle, key, samples, self.outcome.carry.params)
 
-    def __repr__(self) -> str:
-        work = f"{self.steps:,} steps, {self.observations:,} observations"
-        if trees.is_traced(self):
-            return f"RunResult({work}, traced)"
-        runs = np.size(self.ok)
-        lines = [
-            f"RunResult: {work}"
-            + (f" in each of {runs:,} replications" if np.ndim(self.ok) else ""),
-            f"  status    {self.message}",
-            *_describe_precision(self.precise),
-            *_describe_solution(self.solution, np.asarray(self.ok)),
-            f"  trace     {len(self.trace.steps)} marks",
-        ]
-        return "\n".join(lines)
+
+def attach(error: BaseException, result: Any = None, note: str | None = None) -> None:
+    """Let an error carry the work that was done before it, or a note."""
+    fields = vars(error)  # An exception may be frozen.
+    if result is not None:
+        fields["result"] = result
+        how = "repeat the call with that as `resume=`" if isinstance(result, Result) else "run that"
+        note = f"Its `result` holds what was done. To go on, {how}."
+    if note not in fields.setdefault("__notes__", []):
+        fields["__notes__"].append(note)
 
 
 def _describe_precision(precise: Any) -> list[str]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sajax.drivers.hosts import where_computed
 from sajax.drivers.job import Outcome
 from sajax.intervals.interface import as_level, as_tolerance, is_precise
 
@@ -21,13 +22,12 @@ class Stopper:
     the others nor on the machine.
 
     Attributes:
-        outcome: The replications that have stopped as they were then, and the rest as they are.
         precise: Which have stopped.
     """
 
     def __init__(self, tolerance: Any, level: float) -> None:
         self._tolerance, self._level = as_tolerance(tolerance), as_level(level)
-        self.outcome: Outcome | None = None
+        self._last: Outcome | None = None
         self.precise: Any = np.False_
 
     def check_fits(self, carry: Any) -> None:
@@ -45,12 +45,17 @@ class Stopper:
 
     def is_done(self, outcome: Outcome) -> bool:
         """Look at where the replications stand, and say whether all have stopped."""
-        if self.outcome is not None and self.precise.any():
-            outcome = _keep(self.precise, self.outcome, outcome)
+        self._last = outcome = self.with_stopped(outcome)
         state = outcome.carry.state, outcome.carry.health
-        precise = is_precise(state, self._tolerance, self._level, outcome.carry.params)
-        self.outcome, self.precise = outcome, np.asarray(precise)[()]
+        with where_computed(outcome):
+            precise = is_precise(state, self._tolerance, self._level, outcome.carry.params)
+        self.precise = np.asarray(precise)[()]
         return bool(self.precise.all())
+
+    def with_stopped(self, outcome: Outcome) -> Outcome:
+        """The replications that have stopped as they were then, and the rest as they are."""
+        is_mixed = self.precise.ndim and self.precise.any()
+        return _keep(self.precise, self._last, outcome) if is_mixed else outcome
 
 
 @jax.jit

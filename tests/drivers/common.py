@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import sajax
-from sajax.drivers.checkpoint.folder import named_arrays
+from sajax.drivers.checkpoint.snapshot import named_arrays
 
 START = np.array([0.0, 2.0, 3.0])
 

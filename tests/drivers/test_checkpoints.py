@@ -42,7 +42,7 @@ def refused(folder, message):
 
 def on_progress(monkeypatch, action):
     """Have `run` call `action(observations)` after each chunk."""
-    module = sys.modules["sajax.drivers.run.entry"]
+    module = sys.modules["sajax.drivers.loop"]
     monkeypatch.setattr(module, "progress_bar", lambda *_: contextlib.nullcontext(action))
 
 
@@ -61,7 +61,7 @@ def test_an_extended_run_is_the_unbroken_one(replications, marks, tmp_path):
     assert_identical(run(steps=45, checkpoint=tmp_path, **options), early)
     assert_identical(run(steps=100, resume=early, **options), expected)
     assert_identical(run(budget=100, checkpoint=str(tmp_path), **options), expected)
-    assert [path.name for path in tmp_path.iterdir()] == ["sajax-000000002"]
+    assert [path.name for path in tmp_path.glob("sajax-*")] == ["sajax-000000002"]
 
 
 def test_no_step_is_taken_twice(saved, monkeypatch):
@@ -160,6 +160,7 @@ def configured(**settings):
         ),
     ],
 )
+@pytest.mark.usefixtures("lenient")
 def test_identities_tell_methods_apart_and_hold_no_addresses(first, second):
     a, again, b = (identity_of(build()) for build in (first, first, second))
     assert a == again
@@ -167,12 +168,13 @@ def test_identities_tell_methods_apart_and_hold_no_addresses(first, second):
     assert identity.difference(a, b)
 
 
+@pytest.mark.usefixtures("lenient")
 def test_an_identity_ignores_what_a_schedule_does_not_read():
     assert identity_of(configured(rate=1, budget=10)) == identity_of(configured(rate=1, budget=99))
 
 
 def identity_of(optimizer):
-    return identity.Origin(jnp.zeros(2), jax.random.key(0), {"optimizer": optimizer}).identity
+    return identity.identify(jnp.zeros(2), jax.random.key(0), optimizer=optimizer)
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
@@ -212,12 +214,12 @@ def test_a_failed_save_leaves_the_last_one(saved, monkeypatch):
 
     before = contents(saved)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "_flush", full_disk)
+        patch.setattr(storage, "flush", full_disk)
         with pytest.raises(OSError, match="No space"):
             run(steps=100, checkpoint=saved)
     assert before.items() < contents(saved).items()
     assert_identical(run(steps=100, checkpoint=saved), run(steps=100))
-    assert len(list(saved.iterdir())) == 1
+    assert len(list(saved.glob("sajax-*"))) == 1
 
 
 def test_two_writers_cannot_share_a_folder(tmp_path):
@@ -227,12 +229,12 @@ def test_two_writers_cannot_share_a_folder(tmp_path):
         second.run(simulate, steps=1)
 
 
-@pytest.mark.parametrize(("interval", "on_disk"), [(None, 2), (0, 2), (np.inf, 0)])
-def test_when_tell_saves(tmp_path, interval, on_disk):
+@pytest.mark.parametrize("interval", [None, 0, np.inf])
+def test_every_tell_is_kept(tmp_path, interval):
     driver = session(checkpoint=tmp_path, checkpoint_interval=interval)
     for _ in range(2):
         driver.tell(map(simulate, *driver.ask()))
-    assert session(checkpoint=tmp_path).steps == on_disk
+    assert session(checkpoint=tmp_path).steps == 2
     driver.save()
     restored = session(checkpoint=tmp_path)
     assert_identical(restored, driver)
@@ -246,7 +248,7 @@ def test_a_slow_batch_is_saved_before_it_ends(tmp_path):
         on_disk.append(len(session(checkpoint=tmp_path).received))
         return 0.0
 
-    session(checkpoint=tmp_path, checkpoint_interval=0).run(peeking, steps=1)
+    session(checkpoint=tmp_path).run(peeking, steps=1)
     assert on_disk == [0, 1, 2, 3, 4, 5]
 
 

@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import pytest
 
 import sajax
 from sajax.drivers import progress, recording
-from sajax.drivers.run import chunks
+from sajax.drivers.run import runner
 from tests.drivers.common import START, assert_close, assert_identical, bowl, operator, run
 
 
@@ -67,7 +68,7 @@ def test_a_budget_buys_whole_steps():
 
 def test_results_do_not_depend_on_where_legs_end(monkeypatch):
     expected = run(steps=300)
-    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 1e-9)
+    monkeypatch.setattr(runner, "CHUNK_SECONDS", 1e-9)
     assert_identical(run(steps=300), expected)
 
 
@@ -96,6 +97,7 @@ def test_results_of_different_runs_are_pytrees_of_one_structure():
     [(True, 1e9, True), (False, 0, False), (None, 1e9, False), (None, 0, True)],
 )
 def test_progress(show, patience, shown, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
     run(steps=500, progress=show)
     out, err = capsys.readouterr()

@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import sajax
-from sajax.drivers.session import packing, stepper, values
+from sajax.drivers.session import stepper, values
 from tests.drivers.common import START, assert_close, assert_identical, bowl, session, simulate
 
 TREE = {"a": np.zeros((2, 1)), "b": 3.0, "empty": np.zeros(0), "none": None}
@@ -156,7 +156,7 @@ def test_differences_survive_a_high_level():
 
 def test_the_reference_spares_the_values_that_can_be_held():
     def centred(*batch):
-        return values.centred(np.array(batch), np.dtype(np.float32))
+        return values.Told.of(np.array(batch), np.float32, np.float32).differences
 
     np.testing.assert_equal(
         centred(1e300, 1.0, 1e300, 1.5, 1e300), [np.inf, 0, np.inf, 0.5, np.inf]
@@ -187,17 +187,16 @@ def test_float64_stays_with_the_session_and_out_of_the_simulator():
     np.testing.assert_allclose(moved, -3e-10, rtol=1e-4)
 
 
-def test_new_gains_and_keys_compile_nothing():
-    traces = []
-
+def test_new_gains_and_keys_compile_nothing(caplog):
     def width(count):
-        traces.append(count)
         return 0.5
 
-    sajax.Session(sajax.spsa(0.1, width), 0.0, 0).run(bowl, steps=2)
-    traces.clear()
-    driver = sajax.Session(sajax.spsa(0.25, width), 3.0, 1).run(bowl, steps=2)
-    assert not traces
+    with jax.log_compiles():
+        sajax.Session(sajax.spsa(0.1, width), 0.0, 0).run(bowl, steps=2)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        driver = sajax.Session(sajax.spsa(0.25, width), 3.0, 1).run(bowl, steps=2)
+        assert "Compiling" not in caplog.text
     assert_close(driver.params, 1.5)
 
 
@@ -205,22 +204,6 @@ def test_new_gains_and_keys_compile_nothing():
 def test_a_copy_goes_on_alike(clone):
     driver = session().run(simulate, steps=3)
     assert_identical(clone(driver).run(simulate, steps=6), driver.run(simulate, steps=6))
-
-
-def test_packing_keeps_every_bit():
-    tree = [
-        jax.random.split(jax.random.key(3)),
-        jnp.array([1.5, -0.0, np.nan], jnp.bfloat16),
-        jnp.array([[True], [False]]),
-        jnp.array(-7, jnp.int8),
-        jnp.zeros((0, 2)),
-        jnp.array([1 / 3, 1e-40]),
-    ]
-    back, _ = jax.jit(packing.Form.of(tree).unpack)(jax.jit(packing.pack)(tree))
-    assert (back[0] == tree[0]).all()
-    for leaf, original in zip(back[1:], tree[1:], strict=True):
-        assert (leaf.dtype, leaf.shape) == (original.dtype, original.shape)
-        assert leaf.tobytes() == original.tobytes()
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,8 @@ def test_an_error_costs_no_observation(unbroken, executor, through_folder, tmp_p
 
     driver = session(**options) if through_folder else driver
     assert_identical(driver.run(simulator, steps=4, executor=executor), expected)
-    assert sorted(simulator.seeds) == sorted(seeds)
+    assert set(simulator.seeds) == set(seeds)
+    assert len(simulator.seeds) == len(seeds) + through_folder  # One call checks the simulator.
 
 
 def test_of_several_errors_the_first_in_the_batch_is_raised(unbroken, executor):
@@ -110,7 +111,8 @@ def test_ctrl_c_costs_no_observation(unbroken, executor, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         session(checkpoint=tmp_path).run(interrupting, steps=4, executor=executor)
     assert_identical(session(checkpoint=tmp_path).run(simulator, steps=4), expected)
-    assert sorted(simulator.seeds) == sorted(seeds)
+    assert set(simulator.seeds) == set(seeds)
+    assert len(simulator.seeds) == len(seeds) + 1
 
 
 def test_limits_count_from_the_start():

@@ -37,4 +37,4 @@ def test_a_session_goes_on_within_its_batch(returned, tmp_path):
     simulator = Simulator()
     driver = stored.session(checkpoint=tmp_path / "session").run(simulator, steps=20)
     assert_close(driver.params, stored.session().run(simulate, steps=20).params)
-    assert len(simulator.seeds) == 6 * (20 - stored.STEPS) - stored.RECEIVED
+    assert len(simulator.seeds) == 6 * (20 - stored.STEPS) - stored.RECEIVED + 1

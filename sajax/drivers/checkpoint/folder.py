@@ -1,95 +1,40 @@
-"""A folder that holds the latest save of one run or session."""
+"""A folder that holds the latest save of one run or session, and the journal since then."""
 
+import contextlib
 import math
 import os
-import re
 import shutil
+import sqlite3
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
-
-import jax
-import jax.numpy as jnp
-import numpy as np
+from typing import TypeAlias
 
 from sajax.core import validation
-from sajax.drivers.checkpoint import storage
-from sajax.drivers.checkpoint.identity import Identity, difference
+from sajax.drivers.checkpoint import journal, migrations, storage
+from sajax.drivers.checkpoint.snapshot import Snapshot, Value
 from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.hosts import held_interrupt
-from sajax.drivers.session.packing import generator, is_key
+from sajax.drivers.plan import Plan
 
 Folder: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_INTERVAL = 10.0
 """The seconds between saves."""
 
-_SAVE_NAME = re.compile(r"sajax-(\d{9})")
-
-
-class Snapshot(NamedTuple):
-    """Work that was done.
-
-    Attributes:
-        source: What to call it in an error.
-        identity: Whose work it is.
-        steps: How far it got.
-        arrays: Its arrays, by their paths. Typed keys are held as their data.
-    """
-
-    source: str
-    identity: Identity
-    steps: int
-    arrays: dict[str, np.ndarray]
-
-    def check(self, identity: Identity, steps: int) -> None:
-        """Refuse to go on, unless it is the same work and has not passed `steps`."""
-        if cause := difference(self.identity, identity):
-            raise self._foreign(cause)
-        if self.steps > steps:
-            raise CheckpointError(
-                f"{self.source} has taken {self.steps:,} steps, and `steps` or `budget` allows "
-                f"{steps:,}. They count from the very start, so ask for at least as many."
-            )
-
-    def tree(self, name: str, like: Any, axes: tuple[int, ...] = ()) -> Any:
-        """The pytree saved under `name`, whose leaves must be `like`'s with these leading axes."""
-        leaves, structure = jax.tree.flatten_with_path(like)
-        wanted = {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
-        if odd := {path for path in self.arrays if path.startswith(name)} ^ set(wanted):
-            raise self._foreign(f"only one of the two has `{min(odd)}`")
-        return jax.tree.unflatten(structure, [self._leaf(*each, axes) for each in wanted.items()])
-
-    def _leaf(self, path: str, like: Any, axes: tuple[int, ...]) -> Any:
-        array: Any = self.arrays[path]
-        plain = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like
-        if (array.dtype, array.shape) != (plain.dtype, (*axes, *plain.shape)):
-            raise self._foreign(
-                f"`{path}` is {array.dtype}{list(array.shape)} there, and "
-                f"{plain.dtype}{[*axes, *plain.shape]} here"
-            )
-        if is_key(like):
-            return jax.random.wrap_key_data(array, impl=generator(jnp.zeros((), like.dtype)))
-        return array
-
-    def _foreign(self, cause: str) -> CheckpointError:
-        return CheckpointError(
-            f"{self.source} is from another run: {cause}. Pass the arguments that made it, or "
-            "start anew without it."
-        )
-
-
-def named_arrays(**parts: Any) -> dict[str, np.ndarray]:
-    """The leaves of some pytrees, as a `Snapshot` holds them."""
-    return {
-        name + jax.tree_util.keystr(path): np.asarray(jax.random.key_data(x) if is_key(x) else x)
-        for name, tree in parts.items()
-        for path, x in jax.tree.leaves_with_path(tree)
-    }
+_JOURNAL, _LOCK, _QUESTION = "journal", "sajax.lock", "sajax.asked"
+_FACTS = "steps", "observations", "identity", "values"
 
 
 class Checkpoints:
-    """Saves into a folder, and touches nothing there but its own numbered subfolders."""
+    """Saves into a folder, and touches nothing there that it did not make.
+
+    Anyone may read the folder at any time. Writing is for one who has read the latest, in `locked`.
+
+    Attributes:
+        path: The folder.
+        has_journal: Whether the latest save is this object's own, so that it can `append`.
+    """
 
     def __init__(self, folder: Folder, interval: float) -> None:
         self._interval = interval
@@ -98,19 +43,37 @@ class Checkpoints:
         if not isinstance(folder, str | os.PathLike) or "://" in os.fspath(folder):
             raise TypeError(f"`checkpoint` must be the path of a local folder, got {folder!r}.")
         storage.checkpointer().close()  # Without Orbax, fail now and not after the work.
-        self.folder = Path(folder).expanduser().resolve()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(self.folder, os.R_OK | os.W_OK):
-            raise PermissionError(f"`checkpoint` is {self.folder}, which cannot be written.")
-        self._number = max(self._numbers(), default=0)
+        self.path = Path(folder).expanduser().resolve()
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.path, os.R_OK | os.W_OK):
+            raise PermissionError(f"`checkpoint` is {self.path}, which cannot be written.")
+        self.has_journal, self._number = False, 0
+        self._journal_size: float = 0
         self.postpone()
 
-    def load(self) -> Snapshot | None:
-        """The latest save, if there is one."""
-        if not self._number:
-            return None
-        manifest, arrays = storage.read(path := self._path(self._number))
-        return Snapshot(f"The checkpoint {path}", manifest["identity"], manifest["steps"], arrays)
+    def load(self, plan: Plan) -> Snapshot | None:
+        """The latest save with its journal, if there is one."""
+        self._number = storage.latest(self.path)
+        try:
+            snapshot = self._read(plan) if self._number else None
+        except (ValueError, OSError):
+            if storage.latest(self.path) == self._number:
+                raise
+        # A writer may have replaced the save while it was being read.
+        return snapshot if storage.latest(self.path) == self._number else self.load(plan)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out, and refuse if one has been here since `load`."""
+        # SQLite's lock is the portable one in Python. It ends with the process, forks or not.
+        with contextlib.closing(sqlite3.connect(self.path / _LOCK, timeout=0)) as lock:
+            try:
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname == "SQLITE_BUSY":  # Else the file system has no locks.
+                    raise self._shared("Another run is using") from None
+            self._refuse_news()
+            yield
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -118,25 +81,65 @@ class Checkpoints:
     def postpone(self) -> None:
         self._due = time.monotonic() + self._interval
 
-    def save(self, identity: Identity, steps: int, arrays: dict[str, np.ndarray]) -> None:
-        """Add a save, and once it is whole, remove the older ones."""
-        older = self._numbers()
-        if max(older, default=0) > self._number:
-            raise CheckpointError(
-                f"Something else has saved to {self.folder} since this run began. Give each run a "
-                "folder of its own."
-            )
+    def save(self, snapshot: Snapshot) -> None:
+        """Add a save, and once it has been read back, remove the older ones."""
+        self._refuse_news()
+        older, self.has_journal = storage.numbers(self.path), False
+        facts = {name: getattr(snapshot, name) for name in _FACTS}
         with held_interrupt():
-            facts = {"steps": steps, "identity": identity}
-            storage.write(self._path(self._number + 1), facts, arrays)
-            self._number += 1
+            path = storage.save_path(self.path, self._number + 1)
+            try:
+                storage.write(path, facts, snapshot.arrays)
+            finally:
+                if path.exists():  # Even if the last flush failed.
+                    self._number, self._journal_size = self._number + 1, 0
+            self._journal.touch()
+            storage.flush(path)
+            self.has_journal = True
             for number in older:
-                shutil.rmtree(self._path(number))
-            self.postpone()
+                shutil.rmtree(storage.save_path(self.path, number), ignore_errors=True)
 
-    def _numbers(self) -> list[int]:
-        matches = (_SAVE_NAME.fullmatch(entry.name) for entry in self.folder.glob("sajax-*"))
-        return [int(match[1]) for match in matches if match and int(match[1])]
+    def append(self, values: Sequence[Value], sync: bool) -> None:
+        """Add values to the journal. They outlive the process, and with `sync` a power cut."""
+        self._journal_size = math.inf  # If this is cut short, whatever it wrote is no news.
+        self._journal_size = journal.append(self._journal, values, sync)
 
-    def _path(self, number: int) -> Path:
-        return self.folder / f"sajax-{number:09d}"
+    @property
+    def question(self) -> str:
+        """Names the batch that was handed out last, so that another process can answer it."""
+        path = self.path / _QUESTION
+        return path.read_text("ascii", "replace") if path.exists() else ""
+
+    @question.setter
+    def question(self, name: str) -> None:
+        (self.path / _QUESTION).write_text(name)
+
+    @property
+    def _journal(self) -> Path:
+        return storage.save_path(self.path, self._number) / _JOURNAL
+
+    def _read(self, plan: Plan) -> Snapshot:
+        path = storage.save_path(self.path, self._number)
+        manifest, arrays = storage.read(path)
+        if manifest["format"] == 1:
+            return migrations.from_format_1(path, manifest, arrays, plan)
+        data = self._journal.read_bytes() if self._journal.exists() else b""
+        later, self._journal_size = journal.parse(data), len(data)
+        return Snapshot(
+            f"The checkpoint {path}",
+            manifest["identity"],
+            manifest["steps"],
+            manifest["observations"] + len(later),
+            arrays,
+            [*(Value(*each) for each in manifest["values"]), *later],
+        )
+
+    def _refuse_news(self) -> None:
+        number = storage.latest(self.path)
+        size = self._journal.stat().st_size if self._journal.exists() else 0
+        if number > self._number or size > self._journal_size:
+            raise self._shared("Something else has saved to")
+        self.has_journal &= number == self._number
+
+    def _shared(self, cause: str) -> CheckpointError:
+        return CheckpointError(f"{cause} {self.path}. Give each run a folder of its own.")

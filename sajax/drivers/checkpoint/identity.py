@@ -2,55 +2,60 @@
 
 An identity maps the path of each setting, such as `optimizer.estimator.width.value`, to its value.
 Two are compared on the paths that both have, so a release may add a setting and still read old
-checkpoints.
+checkpoints. A user's own function is known by what it computes when it is traced.
 """
 
 import dataclasses
 import enum
 import functools
 import hashlib
-import sys
+import importlib.metadata
+import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from sajax.core import precision
+from sajax.core.observers import OracleObserver
 from sajax.core.types import Params
-from sajax.drivers.session.packing import is_key
 
 Identity: TypeAlias = dict[str, Any]
 
-# The functions of these packages are known by name, as their code changes with each release.
-_OPAQUE_PACKAGES = ("builtins", "functools", "jax", "jaxlib", "logging", "numpy", "scipy")
+_NAMED_PACKAGES = ("builtins", "functools", "jax", "jaxlib", "logging", "numpy", "scipy")
 _OPTIMIZER_PACKAGES = ("optax", "sajax")
-_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _MEASURED_TOLERANCE = 1e-3
+# What users call the settings that a method keeps under other names.
+_AS_TYPED = {
+    r".*\.box\.exact\[0\].*": "the lower side of `bounds`",
+    r".*\.box\.exact\[1\].*": "the upper side of `bounds`",
+    r".*\.box\b.*": "`bounds`",
+    r".*\.mask\b.*": "`mask`",
+    r"key": "`key`, or `seed`,",
+}
 
 
-@dataclasses.dataclass
-class Origin:
-    """The arguments of a run. Describing them takes time, so it waits until it is needed."""
-
-    params: Params
-    key: jax.Array
-    settings: dict[str, Any]
-
-    @functools.cached_property
-    def identity(self) -> Identity:
-        leaves = jax.tree.leaves_with_path(self.params)
-        shapes = (f"{jax.tree_util.keystr(at)}{x.dtype}{list(x.shape)}" for at, x in leaves)
-        identity = {"shape of params": ", ".join(shapes), "key": _array(self.key)}
-        for name, value in self.settings.items():
-            identity.update(_describe(value, name, ()))
-        for at, leaf in leaves:
-            if leaf.is_fully_addressable:
-                identity[f"start{jax.tree_util.keystr(at)}"] = _array(leaf)
-        return identity
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"identity": self.identity}  # An optimizer's closures cannot be pickled.
+def identify(params: Params, key: jax.Array, **settings: Any) -> Identity:
+    """The identity of a run as its settings stand now. They include its `optimizer`."""
+    leaves = jax.tree.leaves_with_path(params)
+    shapes = (f"{jax.tree_util.keystr(at)}{x.dtype}{list(x.shape)}" for at, x in leaves)
+    identity = {"shape of params": ", ".join(shapes), "key": _array(key)}
+    nodes = [each for name, value in settings.items() for each in _describe(value, name, ())]
+    identity |= {path: label for path, label, _ in nodes}
+    for at, leaf in leaves:
+        if leaf.is_fully_addressable:
+            identity[f"start{jax.tree_util.keystr(at)}"] = _array(leaf)
+    owners = {re.split(r"\W", path)[0] for path, _, is_users in nodes if is_users}
+    for name in sorted(owners):
+        function = functools.partial(_USES[name], settings["optimizer"], settings[name])
+        where = f"{_releases()}, {jnp.result_type(float)}"
+        identity[f"{name} traced ({where})"] = _computation(function, params, key)
+    return identity
 
 
 def difference(saved: Identity, wanted: Identity) -> str | None:
@@ -58,20 +63,37 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
     for path, value in wanted.items():
         if path not in saved or saved[path] == value:
             continue
+        name = path.split()[0]
+        kind = "the method or its gains differ, as " if name.startswith("optimizer") else ""
+        if path.startswith(f"{name} traced"):
+            return f"{kind}a function of yours in `{name}` computes something else there"
         if not isinstance(value, list):
-            kind = "the method or its gains differ, as " if path.startswith("optimizer") else ""
-            return f"{kind}`{path}` is {saved[path]} there, and {value} here"
+            name = next((x for at, x in _AS_TYPED.items() if re.fullmatch(at, path)), f"`{path}`")
+            there, here = (_as_seed(x) if path == "key" else x for x in (saved[path], value))
+            return f"{kind}{name} is {there} there, and {here} here"
         tolerance = _MEASURED_TOLERANCE * np.abs(value).max()
         if np.abs(np.subtract(saved[path], value)).max() > tolerance:
-            return f"`{path.split()[0]}` gives other values at the start than it gave there"
+            return f"`{name}` gives other values at the start than it gave there"
     return None
 
 
-def _describe(node: Any, path: str, within: tuple[int, ...]) -> Iterator[tuple[str, str]]:
+def is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _as_seed(words: str) -> str:
+    return re.sub(r"^\[0, (\d+)\]$", r"\1", words)
+
+
+def _describe(node: Any, path: str, within: tuple[int, ...]) -> Iterator[tuple[str, str, bool]]:
+    """The path and the label of a node and of all its parts, and whether each is a user's code."""
     if id(node) in within:
         return
-    label, parts = _take_apart(_rule(node))
-    yield path, label
+    rule = _rule(node)
+    while hasattr(rule, "__wrapped__") and not isinstance(rule, types.FunctionType | type):
+        rule = rule.__wrapped__
+    label, parts = _take_apart(rule)
+    yield path, label, _is_users(rule)
     for name, part in parts.items():
         yield from _describe(part, path + name, (*within, id(node)))
 
@@ -102,58 +124,93 @@ def _take_apart(node: Any) -> tuple[str, dict[str, Any]]:
         return f"keys {', '.join(names)}", {f"[{k!r}]": node[k] for k in node if repr(k) in names}
     if isinstance(node, tuple | list) and not hasattr(node, "_fields"):
         return f"{len(node)} items", {f"[{i}]": item for i, item in enumerate(node)}
-    if hasattr(node, "__wrapped__"):
-        return _take_apart(node.__wrapped__)
-    if _package(type(node)) in _OPAQUE_PACKAGES:
+    if _package(type(node)) in _NAMED_PACKAGES:
         return getattr(node, "__name__", type(node).__name__), {}
     return type(node).__name__, {f".{name}": value for name, value in _fields(node).items()}
 
 
 def _fields(node: Any) -> Mapping[str, Any]:
+    if _is_users(node) and jax.tree_util.all_leaves([node]):
+        return {}  # It may hold much else, such as the budget. The trace shows what counts.
     if dataclasses.is_dataclass(node):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     return node._asdict() if hasattr(node, "_asdict") else getattr(node, "__dict__", {})
 
 
 def _take_function_apart(function: types.FunctionType) -> tuple[str, dict[str, Any]]:
-    """optax keeps its gains in closures, and a user's schedule may have them anywhere."""
-    if _package(function) in _OPAQUE_PACKAGES:
+    if _package(function) in _NAMED_PACKAGES:
         return function.__name__, {}
-    code = function.__code__
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    seen = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-    if _package(function) in _OPTIMIZER_PACKAGES:
-        return function.__qualname__.split(".<")[0], {f".{name}": x for name, x in seen.items()}
-    pieces = list(_pieces(code))
-    words = {piece for piece in pieces if isinstance(piece, str)}
-    seen |= {name: function.__globals__[name] for name in sorted(words & set(function.__globals__))}
-    seen |= {"defaults": (function.__defaults__, function.__kwdefaults__)}
-    parts = {f".code ({_PYTHON})": _digest(repr(pieces).encode())}
-    for name, value in seen.items():
-        parts |= _used_parts(f".{name}", value, words)
-    return "a function", parts
+    if _is_users(function):
+        return "a function", {}
+    # optax keeps its gains in closures.
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    gains = {f".{name}": cell.cell_contents for name, cell in cells if cell != types.CellType()}
+    return function.__qualname__.split(".<")[0], gains
 
 
-def _used_parts(name: str, value: Any, words: set[str]) -> dict[str, Any]:
-    """Of a configuration, only what a function names: it may hold the budget too."""
-    if isinstance(value, list | types.ModuleType):
-        return {}
-    if callable(value) or isinstance(value, tuple | jax.Array):
-        return {name: value}
-    fields = value if isinstance(value, Mapping) else _fields(value)
-    if not fields:
-        return {name: value}
-    return {f"{name}.{word}": fields[word] for word in sorted(words) if word in fields}
+def _is_users(node: Any) -> bool:
+    """Whether a node is code that its name and its fields do not pin down."""
+    if isinstance(node, types.FunctionType):
+        is_wrapper = _package(node) in _NAMED_PACKAGES and node.__closure__ is not None
+        return is_wrapper or _package(node) not in _NAMED_PACKAGES + _OPTIMIZER_PACKAGES
+    if isinstance(node, types.BuiltinMethodType):
+        return True
+    return _package(type(node)) not in _NAMED_PACKAGES + _OPTIMIZER_PACKAGES
 
 
-def _pieces(code: types.CodeType) -> Iterator[Any]:
-    """The instructions, names and constants of some code, without its file and line numbers."""
-    yield from (code.co_code, *code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _pieces(constant)
-        else:
-            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+class _StandIn(OracleObserver):
+    """Observes something that depends on every probe, of values and of operators alike."""
+
+    def operator(self, params: Params, key: jax.Array) -> Params:
+        return params
+
+
+def _step(optimizer: Any, _: Any, params: Params, key: jax.Array) -> Any:
+    def value(point: Params, key: jax.Array) -> jax.Array:
+        return jnp.asarray(optax.tree.sum(point), precision.widest_dtype(point))
+
+    update = optax.with_extra_args_support(optimizer).update
+    return update(params, optimizer.init(params), params, key=key, observe=_StandIn(value))
+
+
+def _record(optimizer: Any, record: Any, params: Params, key: jax.Array) -> Any:
+    return record(params, optimizer.init(params))
+
+
+_USES = {"optimizer": _step, "record": _record}
+
+
+def _computation(function: Callable[..., Any], *arguments: Any) -> str:
+    """A digest of what a function computes, with every constant that it reads."""
+    return _digest(repr(_spelt_out(jax.make_jaxpr(function)(*arguments))).encode())
+
+
+def _spelt_out(part: Any) -> Any:
+    """A jaxpr or any of its parts, as plain data with no names and no addresses."""
+    if isinstance(part, ClosedJaxpr):
+        return _spelt_out(part.jaxpr), list(map(_array, part.consts))
+    if isinstance(part, tuple | list):
+        return list(map(_spelt_out, part))
+    if not isinstance(part, Jaxpr):
+        return None if callable(part) else re.sub(r"0x[0-9a-f]+", "", repr(part))
+    numbers = {var: (0, i) for i, var in enumerate((*part.constvars, *part.invars))}
+
+    def read(atoms: Any) -> list[Any]:
+        return [_array(x.val) if isinstance(x, Literal) else numbers[x] for x in atoms]
+
+    lines = []
+    for equation in part.eqns:
+        options = [_spelt_out(x) for name, x in equation.params.items() if name != "name"]
+        lines.append((equation.primitive.name, read(equation.invars), options))
+        numbers |= {var: (len(lines), i) for i, var in enumerate(equation.outvars)}
+    return lines, read(part.outvars)
+
+
+@functools.cache
+def _releases() -> str:
+    """Another release may trace the same function to other operations."""
+    sajax = importlib.metadata.version("sajax-optim")
+    return f"jax {jax.__version__}, optax {optax.__version__}, sajax {sajax}"
 
 
 def _package(definition: Any) -> str:
@@ -163,6 +220,8 @@ def _package(definition: Any) -> str:
 def _array(value: Any) -> str:
     if isinstance(value, jax.Array) and is_key(value):
         value = jax.random.key_data(value)
+    if not getattr(value, "is_fully_addressable", True):
+        return f"an array {list(value.shape)} on several hosts"
     array = np.asarray(value)
     if array.size <= 2 or array.dtype == object:
         return str(array.tolist())

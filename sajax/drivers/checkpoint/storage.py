@@ -1,12 +1,13 @@
 """One save on disk: Orbax's arrays, and a manifest that vouches for every byte.
 
-The layout is described in docs/checkpoints.md. A change to it needs a new `FORMAT`, and a reader
-for the old one.
+The layout is described in docs/checkpoints.md. A change to it needs a new `FORMAT`, and a
+migration from the old one.
 """
 
 import hashlib
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,31 @@ from typing import Any
 import jax
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _MANIFEST_DIGEST, _ARRAYS = "manifest.json", "manifest.sha256", "arrays"
 
 
 class CheckpointError(ValueError):
-    """A checkpoint is damaged, or belongs to another run. It is left as it was."""
+    """A checkpoint is damaged, in use, or another run's. It is left as it was."""
+
+
+def save_path(folder: Path, number: int) -> Path:
+    return folder / f"sajax-{number:09d}"
+
+
+def numbers(folder: Path) -> list[int]:
+    """The numbers of the whole saves in a folder."""
+    matches = (re.fullmatch(r"sajax-(\d{9})", entry.name) for entry in folder.glob("sajax-*"))
+    return [int(match[1]) for match in matches if match and int(match[1])]
+
+
+def latest(folder: Path) -> int:
+    """The number of the save that counts, or 0."""
+    return max(numbers(folder), default=0)
 
 
 def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Create the save `path`, whole or not at all. `facts` go into its manifest."""
+    """Create the save `path`, whole and readable or not at all. `facts` go into its manifest."""
     draft = path.with_name(f"{path.name}.partial")
     if draft.exists():
         shutil.rmtree(draft)
@@ -39,9 +55,12 @@ def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
     (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1))
     (draft / _MANIFEST_DIGEST).write_text(_digest(draft / _MANIFEST))
     for entry in (*draft.rglob("*"), draft):
-        _flush(entry)
+        flush(entry)
+    _, restored = read(draft)
+    if any(restored[name].tobytes() != array.tobytes() for name, array in arrays.items()):
+        raise CheckpointError(f"The checkpoint {draft} does not read back as it was written.")
     draft.rename(path)
-    _flush(path.parent)
+    flush(path.parent)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -67,7 +86,8 @@ def checkpointer() -> Any:
         ) from error
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    # Its default format, OCDBT, takes the path for a glob pattern, and loses a save in `a=[1]`.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
@@ -107,7 +127,7 @@ def _digest(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     """Or after a power cut, the old save could be gone and the new one not yet on the disk."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)

@@ -12,12 +12,12 @@ from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.engine.traced import run_traced
 from sajax.drivers.job import Carry, Job
-from sajax.drivers.limits import count_steps
+from sajax.drivers.limits import Limit
+from sajax.drivers.loop import Loop
 from sajax.drivers.profile import profile
-from sajax.drivers.progress import progress_bar
 from sajax.drivers.recording import Trace, choose_marks
-from sajax.drivers.result import RunResult
-from sajax.drivers.run.course import Course
+from sajax.drivers.result import Result, RunResult
+from sajax.drivers.run.runner import OracleRunner
 from sajax.drivers.stopping import Stopper
 from sajax.drivers.traceable import Traceable
 
@@ -28,7 +28,7 @@ def run(
     params: Params,
     key: Any,
     *,
-    steps: int | None = None,
+    steps: int | Limit | None = None,
     budget: int | None = None,
     replications: int | None = None,
     tolerance: Any = None,
@@ -38,7 +38,7 @@ def run(
     progress: bool | None = None,
     checkpoint: Folder | None = None,
     checkpoint_interval: float = DEFAULT_INTERVAL,
-    resume: RunResult | None = None,
+    resume: Result | None = None,
 ) -> RunResult:
     """Run an optimizer on a noisy oracle, once or many times, on every core or device.
 
@@ -84,7 +84,8 @@ def run(
     job = Traceable.of(Job(optimizer, oracle, record))
     needs = profile(job, params, key)
     plan = needs.plan
-    steps = count_steps(plan, steps, budget)
+    limit = Limit.of(plan, steps, budget)
+    steps = limit.steps
     marks = choose_marks(marks, steps, (replications or 1) * needs.record_bytes)
     stopper = None if tolerance is None else Stopper(tolerance, level)
     if stopper is not None:
@@ -100,10 +101,12 @@ def run(
         outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
         trace = Trace.of(records, marks, plan, replications is not None)
         return RunResult(outcome, trace, steps, plan.observations(steps), replications)
-    course = Course(job, needs, params, key, replications, checkpoint, checkpoint_interval)
-    course.begin(resume, steps, marks)
-    with progress_bar(plan.observations(steps), progress) as report:
-        return course.finish(steps, marks, report, stopper)
+    runner = OracleRunner(job, needs, params, key, replications, checkpoint is not None)
+    loop = Loop(runner, marks, checkpoint, checkpoint_interval, runner.hosts)
+    loop.begin(limit, resume)
+    with loop.working(lambda: loop.result(RunResult)):
+        loop.advance(runner.chunks, steps, progress, stopper)
+    return loop.result(RunResult)
 
 
 def _check(optimizer: Any, oracle: Any, record: Any) -> None:
@@ -117,7 +120,7 @@ def _check(optimizer: Any, oracle: Any, record: Any) -> None:
 def _check_lockstep(tolerance: Any, checkpoint: Any, resume: Any) -> None:
     """Replications move on together, so they cannot go on from different steps."""
     goes_on = checkpoint is not None or resume is not None
-    is_ragged = isinstance(resume, RunResult) and np.ptp(resume.stopped_at) > 0
+    is_ragged = isinstance(resume, Result) and np.ptp(resume.stopped_at) > 0
     if is_ragged or (tolerance is not None and goes_on):
         raise ValueError(
             "Replications that stop at a `tolerance` take no `checkpoint`, and cannot be resumed. "

@@ -1,58 +1,40 @@
 """Ask and tell, for simulators that JAX cannot trace."""
 
-import math
+import contextlib
+import functools
+import zlib
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import numpy as np
 import optax
 
 from sajax.core import validation
-from sajax.core.health import Status
 from sajax.core.types import Params
-from sajax.drivers.checkpoint.folder import (
-    DEFAULT_INTERVAL,
-    Checkpoints,
-    Folder,
-    Snapshot,
-    named_arrays,
-)
-from sajax.drivers.checkpoint.identity import Origin
-from sajax.drivers.limits import count_steps
+from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
+from sajax.drivers.job import Outcome
+from sajax.drivers.limits import Limit
 from sajax.drivers.plan import MOST_STEPS
-from sajax.drivers.progress import progress_bar
-from sajax.drivers.session.simulations import Simulator, check_simulator, observe
-from sajax.drivers.session.stepper import Stepper, Turn
-from sajax.drivers.session.values import as_values, centred
+from sajax.drivers.recording import Trace
+from sajax.drivers.result import Result, Summary
+from sajax.drivers.session.runner import SimulatorRunner
+from sajax.drivers.session.simulations import Simulate, Simulator
+from sajax.drivers.session.values import as_values
 
 
-class _Position(NamedTuple):
-    """Where a session stands. It is replaced whole, so that Ctrl-C cannot leave half a step."""
-
-    steps: int
-    observations: int
-    stage: int
-    carry: np.ndarray
-    turn: Turn | None
-    received: dict[int, float]
-
-
-class Session:
+class Session(Summary):
     """Drives any method that takes values, a step's batch at a time: NumPy out, floats in.
 
-    It takes the same steps as `run` and a plain loop do with this key. It keeps the precision that
-    JAX had when it was built, so one built under `jax.enable_x64(True)` stays in float64 outside.
+    It takes the same steps as `run` and a plain loop do with this key. It computes on the CPU, in
+    the precision that JAX had when it was built: under `jax.enable_x64(True)`, float64 for good.
 
     Args:
         optimizer: A method that takes values, such as `spsa`, or a chain that starts with one.
         params: The start: any pytree of floats. Integers and lists of numbers are converted.
         key: A PRNG key or an integer, from which the directions and the seeds come.
         budget: The most observations to ask for. By default there is no limit.
-        checkpoint: A folder in which to save the session. If it holds a save, this continues it.
-        checkpoint_interval: The seconds between saves. By default every `tell` is saved, and
-            `Session.run` saves every ten seconds and whenever it stops.
+        checkpoint: A folder to which every value goes at once. If it holds work, this continues it.
+        checkpoint_interval: The seconds between saves of the whole state, by default ten.
 
     >>> import numpy as np, sajax
     >>> def simulate(x, seed):
@@ -64,6 +46,8 @@ class Session:
     >>> session.solution.round(1).tolist(), session.observations
     ([1.0, 1.0], 200)
     """
+
+    replications = None
 
     def __init__(
         self,
@@ -77,28 +61,13 @@ class Session:
     ) -> None:
         validation.require_optimizer(optimizer)
         params, key = validation.as_start(params), validation.as_key(key)
-        self._stepper = Stepper(optimizer, params, key)
-        self._plan = self._stepper.plan
-        self._origin = Origin(params, key, {"driver": "Session", "optimizer": optimizer})
-        self._structure: Any = jax.tree.structure(params)
-        self._shapes = [leaf.shape for leaf in jax.tree.leaves(params)]
-        self._is_array = isinstance(params, jax.Array)
-        self._at = _Position(0, 0, 0, self._stepper.first, None, {})
-        self._asked: int | None = None
-        self._saved = (0, 0)
+        interval = DEFAULT_INTERVAL if checkpoint_interval is None else checkpoint_interval
+        self._runner = SimulatorRunner(optimizer, params, key, checkpoint, interval)
+        self._loop, self._plan = self._runner.loop, self._runner.plan
         self.budget = budget
-        self._saves_every_tell = checkpoint_interval is None
-        self._folder: Checkpoints | None = None
-        if checkpoint is not None:
-            if jax.process_index() > 0:  # Orbax would write no array there, and say nothing.
-                raise ValueError(
-                    "Under `jax.distributed`, only a session of process 0 can have a `checkpoint`. "
-                    "Run it there, and spread its calls with an `executor`."
-                )
-            interval = DEFAULT_INTERVAL if checkpoint_interval is None else checkpoint_interval
-            self._folder = Checkpoints(checkpoint, interval)
-            if (snapshot := self._folder.load()) is not None:
-                self._restore(snapshot)
+        self._loop.begin(Limit(self._last_step, f"`budget={budget}`"))
+        folder = self._loop.folder
+        self._asked = self.steps if folder and folder.question == self._question() else None
 
     def ask(self) -> tuple[Any, list[int]]:
         """The next step's points, and a seed for each. Until `tell`, it gives the same again.
@@ -108,18 +77,16 @@ class Session:
             array, and else a list of pytrees. The seeds are Python integers below 2³¹. None comes
             twice in 2³¹ observations, except where the method wants common noise.
         """
-        at = self._at
-        if at.steps >= self._last_step:
+        if self.done:
             raise RuntimeError(
                 f"The budget of {self._budget} pays for no further step. Stop when `session.done`, "
                 "or raise `session.budget`."
             )
-        turn = at.turn
-        if turn is None:
-            turn = self._stepper.turn(at.stage, at.carry, at.observations, None)
-            self._at = at._replace(turn=turn)
-        self._asked = at.steps
-        return self._unflatten(turn.points.astype(np.float64), len(turn.seeds)), turn.seeds.tolist()
+        batch = self._runner.batch()
+        if self._loop.folder:
+            self._loop.folder.question = self._question()
+        self._asked = self.steps
+        return self._runner.points(batch), batch.seeds.tolist()
 
     def tell(self, values: Iterable[float]) -> None:
         """Take the step, given one value for each point of the last `ask`, in its order.
@@ -127,15 +94,17 @@ class Session:
         NaN or infinity stands for a call that failed. Values of the wrong number or kind are
         refused, and leave the session as it was.
         """
-        if self._asked != self._at.steps:
+        if self._asked != self.steps:
             raise RuntimeError("`tell` answers an `ask`, and none is open: call `ask` first.")
-        self._step(as_values(values, self._plan.costs[self._at.stage]))
-        if self._folder and (self._saves_every_tell or self._folder.is_due() or self.done):
-            self.save()
+        told = as_values(values, len(self._runner.batch().seeds)).tolist()
+        folder = self._loop.folder
+        with folder.locked() if folder else contextlib.nullcontext():
+            self._runner.tell(told)
+            self._loop.keep(self._runner.step(self._loop.marks))
 
     def run(
         self,
-        simulate: Simulator,
+        simulate: Simulate,
         *,
         steps: int | None = None,
         budget: int | None = None,
@@ -146,6 +115,8 @@ class Session:
 
         An error of the simulator comes through as it is, with the attributes `point` and `seed`.
         After that or Ctrl-C, every value that came in is kept, and another call goes on from there.
+        A session that was opened from a folder first repeats a stored call, and refuses a
+        simulator that has changed.
 
         Args:
             simulate: `(x, seed)` to a noisy value.
@@ -159,35 +130,18 @@ class Session:
         >>> round(float(session.run(lambda x, seed: (x - 2) ** 2, budget=100).solution), 2)
         2.0
         """
-        check_simulator(simulate, executor)
-        last = self._stop(steps, budget)
-        try:
-            with progress_bar(self._plan.observations(last), progress) as report:
-                while self._at.steps < last:
-                    received = self._at.received
-                    keep = self._keep if self._folder else received.__setitem__
-                    observe(simulate, self.ask, received, keep, executor)
-                    self._step(np.array([received[i] for i in range(len(received))]))
-                    report(self._at.observations)
-        finally:
-            if self._folder:
-                self.save()
+        simulator, last = Simulator(simulate, executor), self._stop(steps, budget)
+        self._runner.check(simulator)
+        with self._loop.working(lambda: self):
+            self._loop.advance(functools.partial(self._runner.chunks, simulator), last, progress)
         return self
 
     def save(self) -> None:
-        """Bring the `checkpoint` folder up to date now."""
-        if self._folder is None:
+        """Save the whole state to the `checkpoint` folder now. Its values are there already."""
+        if self._loop.folder is None:
             raise ValueError("This session has no folder: build it with `checkpoint=`.")
-        at = self._at
-        if (at.steps, len(at.received)) == self._saved:
-            return
-        arrays = named_arrays(
-            carry=self._stepper.outcome(at.carry).carry,
-            received_indices=np.array(list(at.received), np.int64),
-            received_values=np.array(list(at.received.values()), np.float64),
-        )
-        self._folder.save(self._origin.identity, at.steps, arrays)
-        self._saved = at.steps, len(at.received)
+        with self._loop.folder.locked():
+            self._loop.save()
 
     @property
     def budget(self) -> int | None:
@@ -200,98 +154,52 @@ class Session:
         if budget is not None:
             if last < self.steps:
                 raise ValueError(f"`budget` is {budget}, and {self.observations} are spent.")
-            self._stepper.check_size(self._plan.stage(last - 1))
+            self._runner.stepper.check_size(self._plan.stage(last - 1))
         self._budget, self._last_step = budget, last
 
     @property
     def done(self) -> bool:
         """Whether the budget pays for no further step."""
-        return self._at.steps >= self._last_step
+        return self.steps >= self._last_step
 
     @property
     def steps(self) -> int:
         """The steps taken."""
-        return self._at.steps
+        return self._runner.steps
 
     @property
     def observations(self) -> int:
         """The observations that those steps took."""
-        return self._at.observations
+        return self._plan.observations(self.steps)
 
     @property
     def received(self) -> dict[int, float]:
         """The values of a batch that `run` left unfinished, by their index in `ask`."""
-        return dict(self._at.received)
+        return dict(self._runner.received)
 
     @property
-    def params(self) -> Params:
-        """The last iterate, in NumPy arrays."""
-        return self._stepper.outcome(self._at.carry).carry.params
+    def outcome(self) -> Outcome:  # type: ignore[override]
+        """Where it stands, in NumPy arrays."""
+        return self._runner.outcome()
 
     @property
-    def solution(self) -> Params:
-        """What the method recommends: its average if it keeps one, and else the last iterate."""
-        return self._stepper.outcome(self._at.carry).solution
-
-    @property
-    def state(self) -> optax.OptState:
-        """The optimizer's state."""
-        return self._stepper.outcome(self._at.carry).carry.state
-
-    @property
-    def status(self) -> Status:
-        """Whether the solution can be trusted, and if not, why."""
-        return Status(int(self._stepper.outcome(self._at.carry).status))
-
-    @property
-    def ok(self) -> bool:
-        """Whether the status is `Status.OK`."""
-        return self.status == Status.OK
+    def trace(self) -> Trace:
+        """The solution on the way, at about ten marks a decade, and now."""
+        return self._runner.result(Result).trace
 
     def __repr__(self) -> str:
-        return f"Session({self.steps:,} steps, {self.observations:,} observations, {self.status!s})"
+        return f"Session({self.steps:,} steps, {self.observations:,} observations, {self.message})"
 
-    def _step(self, values: np.ndarray) -> None:
-        at = self._at
-        steps, spent = at.steps + 1, at.observations + len(values)
-        turn = self._stepper.turn(at.stage, at.carry, spent, centred(values, self._stepper.dtype))
-        stage = self._plan.stage(steps)
-        # A new stage has a program of its own, and `ask` gets its first batch from that.
-        batch = turn if stage == at.stage else None
-        self._at = _Position(steps, spent, stage, turn.carry, batch, {})
-
-    def _keep(self, index: int, value: float) -> None:
-        self._at.received[index] = value
-        if self._folder and self._folder.is_due():
-            self.save()
+    def _question(self) -> str:
+        return f"{self.steps} {zlib.crc32(str(self._runner.identity).encode())}"
 
     def _stop(self, steps: int | None, budget: int | None) -> int:
         if steps is None and budget is None and self._budget is not None:
             return self._last_step
-        last = count_steps(self._plan, steps, budget)
+        last = Limit.of(self._plan, steps, budget).steps
         if last > self._last_step:
             raise ValueError(
                 f"`steps` or `budget` goes beyond this session's budget of {self._budget}. Raise "
                 "`session.budget` first."
             )
         return last
-
-    def _restore(self, snapshot: Snapshot) -> None:
-        snapshot.check(self._origin.identity, self._last_step)
-        carry = self._stepper.words(snapshot.tree("carry", self._stepper.carry_shapes()))
-        parts = (snapshot.arrays[f"received_{part}"].tolist() for part in ("indices", "values"))
-        steps, received, plan = snapshot.steps, dict(zip(*parts, strict=True)), self._plan
-        self._at = _Position(
-            steps, plan.observations(steps), plan.stage(steps), carry, None, received
-        )
-        self._saved = steps, len(received)
-
-    def _unflatten(self, numbers: np.ndarray, count: int) -> Any:
-        if self._is_array:
-            return numbers.reshape(count, *self._shapes[0])
-        rows, leaves, start = numbers.reshape(count, -1), [], 0
-        for shape in self._shapes:
-            end = start + math.prod(shape)
-            leaves.append(rows[:, start:end].reshape(count, *shape))
-            start = end
-        return [self._structure.unflatten(point) for point in zip(*leaves, strict=True)]

@@ -1,30 +1,31 @@
 """The compiled half of a `Session`: one call takes a step's values and gives the next points.
 
-Everything crosses to the compiled code and back as one vector of words:
-
-    in:  gains and key | carry | whether values are told | observations made | values
-    out: carry | seeds | points
+It runs on the CPU, as a step is small and waits for the host. The state stays with JAX.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax.core import precision, trees, vectors
+from sajax.core import precision, trees, validation, vectors
 from sajax.core.observers import Probes
 from sajax.core.types import Params
+from sajax.drivers.checkpoint.identity import is_key
+from sajax.drivers.hosts import cpu, on_cpu
 from sajax.drivers.job import Carry, Outcome, step_with_observer
 from sajax.drivers.plan import Plan, trace_plan
-from sajax.drivers.session.packing import WORD, Form, is_key, pack
+from sajax.drivers.session.values import Told
 from sajax.drivers.traceable import Traceable
 
 T = TypeVar("T")
+Leaves: TypeAlias = list[Any]
+"""The leaves of a pytree. A compiled call takes a list faster than it takes the tree."""
 
 SEEDS = 2**31
 """Seeds are below this, and none is used again before all have been."""
@@ -38,21 +39,11 @@ _TAKES_GRADIENTS = (
 )
 
 
-class Turn(NamedTuple):
-    """The words of a carry, and the batch that it asks for, with each point flattened."""
+class Batch(NamedTuple):
+    """Points, each flattened to a row, and a seed for each."""
 
-    carry: np.ndarray
-    seeds: np.ndarray
     points: np.ndarray
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class _Forms:
-    plan: Plan
-    settings: Form
-    carry: Form
-    dtype: np.dtype
+    seeds: np.ndarray
 
 
 class Stepper:
@@ -60,26 +51,40 @@ class Stepper:
 
     Attributes:
         plan: The cost of each step.
-        dtype: That of the values which the method takes.
-        first: The words of the carry at the start.
+        first: The carry at the start.
+        shapes: The shape and dtype of each leaf of a carry.
     """
 
     def __init__(
         self, optimizer: optax.GradientTransformation, params: Params, key: jax.Array
     ) -> None:
-        # The start is concrete here, so that a method can check it against its bounds.
-        jax.eval_shape(lambda: optimizer.init(params))
-        arguments = Traceable.of(optimizer), key, params
-        self._forms = _start.eval_shape(*arguments)[0]
-        self.plan, self.dtype = self._forms.plan, self._forms.dtype
         self._size, self._x64 = trees.size(params), jnp.result_type(float) == np.float64
-        self.check_size(0)
-        self._settings, self.first = jax.device_get(_start(*arguments)[1:])
-        arguments[0].settle()
-        self._programs: dict[int, Callable[[np.ndarray], jax.Array]] = {}
+        self._dtypes = precision.widest_dtype(params), np.dtype(jnp.result_type(float))
+        self._secret = np.asarray(jax.random.key_data(key))
+        traceable = Traceable.of(optimizer)
+        leaves, self._structure = jax.tree.flatten((traceable, self._secret))
+        self._settings = self.to_device(leaves)
+        with on_cpu(self._x64):
+            # The start is concrete here, so that a method can check it against its bounds.
+            jax.eval_shape(lambda: optimizer.init(params))
+            arguments = (
+                jax.tree.unflatten(self._structure, self._settings)[0],
+                jax.device_put(params, cpu()),
+            )
+            self.plan, self.shapes = _start.eval_shape(*arguments)
+            self.check_size(0)
+            self.first = self.to_device(to_host(_start(*arguments)[1]))
+        traceable.settle()
+        self._programs: dict[int, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": {}}
+        # JAX would unpickle its own float64 arrays as float32.
+        on_host = {"_settings": to_host(self._settings), "first": to_host(self.first)}
+        return vars(self) | on_host | {"_programs": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._settings, self.first = self.to_device(self._settings), self.to_device(self.first)
 
     def check_size(self, stage: int) -> None:
         """Refuse a stage whose batch would not fit in memory."""
@@ -92,101 +97,97 @@ class Stepper:
                 "holds a step's points together."
             )
 
-    def turn(self, stage: int, carry: np.ndarray, spent: int, values: np.ndarray | None) -> Turn:
+    def turn(
+        self, stage: int, carry: Leaves, spent: int, values: np.ndarray | None
+    ) -> tuple[Leaves, Batch]:
         """Step on `values`, if there are any, and ask for the batch after `spent` observations."""
-        cost = self.plan.costs[stage]
-        header = np.array((values is not None, spent % SEEDS), WORD)
-        if values is None:
-            values = np.zeros(cost, self.dtype)
-        words = np.concatenate((self._settings, carry, header, values.view(WORD)))
+        header = np.array((values is not None, spent % SEEDS), np.uint32)
+        told = Told.of(
+            np.zeros(self.plan.costs[stage]) if values is None else values, *self._dtypes
+        )
         program = self._programs.get(stage) or self._prepare(stage)
         with jax.enable_x64(self._x64):
-            words = np.asarray(program(words))
-        end = len(carry)
-        return Turn(words[:end], words[end : end + cost], words[end + cost :].view(self.dtype))
+            carry, points, seeds = program(self._settings, carry, header, told)
+        return carry, Batch(np.asarray(points), np.asarray(seeds))
 
-    def outcome(self, carry: np.ndarray) -> Outcome:
+    def seeds(self, first: int, count: int) -> np.ndarray:
+        """The seeds of so many observations with no common noise, from the number `first` on."""
+        return shuffle_seeds(((first + np.arange(count)) % SEEDS).astype(np.uint32), self._secret)
+
+    def outcome(self, carry: Leaves) -> Outcome:
         """The carry as a pytree, with its solution and status, in NumPy arrays of their own."""
-        with jax.enable_x64(self._x64):
-            outcome = _outcome(self._forms.carry, carry)
-        return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), outcome)
+        tree = self._as_carry(carry)
+        with on_cpu(self._x64):
+            return to_host(Outcome(tree, *_verdict(tree)))
 
-    def carry_shapes(self) -> Carry:
-        """The shape and dtype of each leaf of the carry."""
-        return self._forms.carry.structure.unflatten(self._forms.carry.leaves)
+    def solution(self, carry: Leaves) -> Params:
+        """The same as `outcome(carry).solution`, with no copy of the state."""
+        with on_cpu(self._x64):
+            return to_host(_verdict(self._as_carry(carry))[0])
 
-    def words(self, carry: Carry) -> np.ndarray:
-        """The inverse of `outcome(...).carry`."""
-        with jax.enable_x64(self._x64):
-            return np.asarray(_pack(carry))
+    def to_device(self, tree: Any) -> Leaves:
+        with on_cpu(self._x64):
+            return jax.device_put(jax.tree.leaves(tree), cpu())
 
-    def _prepare(self, stage: int) -> Callable[[np.ndarray], jax.Array]:
+    def _as_carry(self, leaves: Leaves) -> Carry:
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), leaves)
+
+    def _prepare(self, stage: int) -> Callable[..., Any]:
         self.check_size(stage)
-        self._programs[stage] = _program(self._forms, stage)
+        self._programs[stage] = _program(self._structure, jax.tree.structure(self.shapes), stage)
         return self._programs[stage]
 
 
-_pack = jax.jit(pack)
+def to_host(tree: T) -> T:
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), tree)
 
 
 @jax.jit
 def _start(
-    traceable: Traceable[optax.GradientTransformation], key: jax.Array, params: Params
-) -> tuple[_Forms, jax.Array, jax.Array]:
+    traceable: Traceable[optax.GradientTransformation], params: Params
+) -> tuple[Plan, Carry]:
     plan = trace_plan(traceable.get(), params)
     if plan.keyword != "value_fn":
         raise ValueError(_TAKES_GRADIENTS)
-    settings, carry = (traceable, key), Carry.start(traceable.get(), params)
-    forms = _Forms(plan, Form.of(settings), Form.of(carry), precision.widest_dtype(params))
-    return forms, pack(settings), pack(carry)
+    return plan, Carry.start(traceable.get(), params)
 
 
 @jax.jit
-def _outcome(form: Form, words: jax.Array) -> Outcome:
-    carry, _ = form.unpack(words)
-    return Outcome(carry, carry.solution(), carry.status_code())
+def _verdict(carry: Carry) -> tuple[Params, jax.Array]:
+    return carry.solution(), carry.status_code()
 
 
 @functools.lru_cache(maxsize=256)
-def _program(forms: _Forms, stage: int) -> Callable[[np.ndarray], jax.Array]:
-    """As a static argument, `forms` would be hashed at every step."""
-    return jax.jit(functools.partial(_turn, forms, stage))
+def _program(settings: Any, carry: Any, stage: int) -> Callable[..., Any]:
+    """As static arguments, the two structures would be hashed at every step."""
+
+    def turn(setting_leaves: Leaves, carry_leaves: Leaves, header: jax.Array, told: Told) -> Any:
+        traceable, secret = settings.unflatten(setting_leaves)
+        return _turn(traceable.get(), secret, carry.unflatten(carry_leaves), stage, header, told)
+
+    return jax.jit(turn)
 
 
-def _turn(forms: _Forms, stage: int, words: jax.Array) -> jax.Array:
-    (traceable, key), words = forms.settings.unpack(words)
-    carry, words = forms.carry.unpack(words)
-    told, spent, words = words[0] != 0, _in_this_thread(words[1]), words[2:]
-    values, _ = Form.of(np.zeros(forms.plan.costs[stage], forms.dtype)).unpack(words)
+def _turn(
+    optimizer: Any, secret: jax.Array, carry: Carry, stage: int, header: jax.Array, told: Told
+) -> tuple[Leaves, jax.Array, jax.Array]:
+    key = jax.random.wrap_key_data(secret, impl=validation.GENERATOR)
 
-    def step(carry: Carry, observer: Any) -> Carry:
-        return step_with_observer(traceable.get(), carry, key, observer)
+    def step(observer: Any, carry: Carry) -> Carry:
+        return step_with_observer(optimizer, carry, key, observer)
 
-    # The first batch comes from the same program with `told` false, to compile only once.
-    carry = optax.tree.where(told, step(carry, _Replayer(stage, values)), carry)
+    # A first batch comes from the same program with nothing told, so that it rounds alike.
+    answered = functools.partial(step, _Replayer(stage, told))
+    carry = jax.lax.cond(header[0] != 0, answered, lambda carry: carry, carry)
     try:
-        step(carry, _Recorder(stage))
+        step(_Recorder(stage), carry)
     except _Asked as asked:
-        points, streams = asked.args[0].map(
-            lambda point, stream: (vectors.ravel(point, point), stream)
-        )
-    seeds = shuffle_seeds(spent + streams.astype(WORD), jax.random.key_data(key))
-    return pack((carry, seeds, points))
+        points, streams = asked.args[0].map(lambda x, stream: (vectors.ravel(x, x), stream))
+    seeds = shuffle_seeds(header[1] + streams.astype(np.uint32).ravel(), secret)
+    return jax.tree.leaves(carry), points.reshape(len(seeds), -1), seeds
 
 
-def _in_this_thread(spent: jax.Array) -> jax.Array:
-    """`spent`, by way of a callback that is never reached, as it is always below `SEEDS`.
-
-    JAX's CPU backend hands a call to a worker thread, and waking two threads takes several times
-    as long as a small step. It runs a program that holds a callback on the spot.
-    """
-    if jax.default_backend() != "cpu":
-        return spent
-    call_back = functools.partial(jax.pure_callback, np.asarray, jax.ShapeDtypeStruct((), WORD))
-    return jax.lax.cond(spent < np.uint32(SEEDS), lambda word: word, call_back, spent)
-
-
-def shuffle_seeds(numbers: jax.Array, secret: jax.Array) -> jax.Array:
+def shuffle_seeds(numbers: Any, secret: Any) -> Any:
     """A permutation of the integers below `SEEDS`, chosen by two words.
 
     Adding, multiplying by an odd number and `x ^ (x >> k)` can each be undone, so distinct numbers
@@ -218,12 +219,13 @@ class _Recorder:
 
 @dataclasses.dataclass
 class _Replayer(_Recorder):
-    told: jax.Array
+    told: Told
 
     def values(self, probes: Probes) -> jax.Array:
-        if self.told.size != probes.shape[0] * probes.shape[1]:
+        if self.told.values.size != probes.shape[0] * probes.shape[1]:
             raise ValueError(
                 "A `Session` hands out one batch a step, and this optimizer asks for several. "
                 "Chain only one method that takes values."
             )
-        return self.told.reshape(probes.shape)
+        told = self.told.values if probes.absolute else self.told.differences
+        return told.reshape(probes.shape)

@@ -1,11 +1,21 @@
 """What an outside simulator returns, checked and brought to the method's precision."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_SAFE_IN_FLOAT32 = 1e38
+
+class Told(NamedTuple):
+    """A batch's values in both forms that `Probes` can ask for. A step reads one of them."""
+
+    differences: Any
+    values: Any
+
+    @classmethod
+    def of(cls, values: np.ndarray, working: np.dtype, widest: np.dtype) -> "Told":
+        with np.errstate(over="ignore"):
+            return cls(centred(values).astype(working), values.astype(widest))
 
 
 def as_value(value: Any) -> float:
@@ -31,16 +41,13 @@ def as_values(values: Any, count: int) -> np.ndarray:
     return np.array([value if isinstance(value, float) else as_value(value) for value in values])
 
 
-def centred(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The values less a reference, in `dtype`: methods use only differences within a batch.
+def centred(values: np.ndarray) -> np.ndarray:
+    """The values less the finite one that is nearest to 0, so that a cast keeps their differences.
 
-    The reference is the finite value nearest to 0. That takes out a level which all share, and
-    unlike a mean or a median, it costs no value its digits when others are huge penalties. A
-    difference beyond the range of `dtype` becomes infinite, which the status reports.
+    That takes out a level which all share, and unlike a mean or a median, it costs no value its
+    digits when others are huge penalties.
     """
-    sizes = np.abs(values)
-    if sizes[sizes.argmax()] < _SAFE_IN_FLOAT32:  # False for NaN too.
-        return (values - values[sizes.argmin()]).astype(dtype)
-    reference = min(filter(math.isfinite, values), key=abs, default=0.0)
-    with np.errstate(over="ignore"):
-        return (values - reference).astype(dtype)
+    level = values[np.abs(values).argmin()]  # NaN if there is one.
+    if not math.isfinite(level):
+        level = min(filter(math.isfinite, values), key=abs, default=0.0)
+    return values - level

@@ -9,7 +9,7 @@ from sajax.core.types import pytree, static
 
 
 @pytree
-class Estimate:
+class SampleMean:
     """The mean of the finite observations, with its standard error.
 
     Attributes:
@@ -25,7 +25,7 @@ class Estimate:
     size: int = static()
 
     @classmethod
-    def of(cls, values: Any) -> "Estimate":
+    def of(cls, values: Any) -> "SampleMean":
         """From a vector, in its own library (NumPy or JAX) and precision. It may be empty."""
         xp = values.__array_namespace__()
         finite = xp.isfinite(values)
