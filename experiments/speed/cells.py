@@ -9,6 +9,7 @@ import numpy as np
 
 import sajax
 from experiments.speed import baseline
+from sajax.core import compiling
 from sajax.drivers.engine import draws, hints
 
 # Shapes that nothing was tuned on: odd counts, lengths just past a vector width, the extremes.
@@ -63,7 +64,7 @@ def seconds_a_draw():
         def loop(total):
             return jax.lax.fori_loop(0, rounds, lambda i, total: total + draw(i), total)
 
-        compiled = jax.jit(loop, compiler_options=hints.compiler_options(size, False))
+        compiled = compiling.jit(loop, options=hints.compiler_options(size))
         return baseline.seconds(lambda: compiled(np.zeros(size, np.float32))) / (size * rounds)
 
     return np.array([seconds(lambda i: draws.erf_inv((word(i) + 0.5) / 2**22 - 1)), seconds(word)])

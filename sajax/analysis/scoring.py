@@ -10,7 +10,7 @@ import numpy as np
 from sajax.analysis.curves import squared_errors
 from sajax.core import validation
 from sajax.core.types import Oracle, Params
-from sajax.drivers.plan import Plan, trace_plan
+from sajax.drivers.plan import Plan, plan_for
 
 Error: TypeAlias = Literal["squared_error", "regret"] | Callable[[Any, Params], Any]
 """The squared distance from the solution, the objective's excess, or `(problem, params)` to any."""
@@ -19,7 +19,7 @@ Error: TypeAlias = Literal["squared_error", "regret"] | Callable[[Any, Params], 
 def match(optimizer: Any, problem: Any) -> tuple[Oracle, Plan]:
     """The problem's oracle of the kind that an optimizer takes, and what its steps cost there."""
     validation.require_optimizer(optimizer)
-    plan = trace_plan(optimizer, validation.as_start(_part(problem, "x0")))
+    plan = plan_for(optimizer, validation.as_start(_part(problem, "x0")))
     return _part(problem, "value" if plan.keyword == "value_fn" else "operator"), plan
 
 

@@ -1,23 +1,23 @@
 """A grid of gains, run in one compiled call."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
 from sajax.analysis.curves import Curve
 from sajax.analysis.scoring import Error, match, scorer
 from sajax.analysis.tables import Table, status_names
-from sajax.core import validation
+from sajax.core import compiling, validation
+from sajax.core.computation import Computation
 from sajax.core.health import Status
 from sajax.core.types import Params
 from sajax.drivers.result import RunResult
 from sajax.drivers.run.entry import run
-from sajax.drivers.traceable import Traceable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -114,27 +114,29 @@ def sweep(
     first = {name: values[0] for name, values in axes.items()}
     oracle, _ = match(method(**first), problem)
     start = validation.as_start(problem.x0)
-    # Under `vmap` the gains and the start are traced, and the method can no longer check them.
-    jax.eval_shape(lambda: method(**first).init(start))
+    # Under `vmap` the gains are traced, and the method can no longer check them.
     for name, values in axes.items():
         for value in values:
             method(**first | {name: value})
 
     sizes = validation.integer("budget", budget), validation.integer("replications", replications)
-    job = Traceable.of((method, oracle))
-    result = _run_points(job, dict(_points(axes)), start, validation.as_key(key), *sizes)
-    job.settle()
+    arguments = dict(_points(axes)), start, validation.as_key(key)
+    whole = Computation.of(Partial(_run_points, method, oracle, *sizes), *arguments)
+    result = compiling.jit(Computation.__call__)(whole, *arguments)
     shape = (*map(len, axes.values()), -1)
     errors = score(jax.device_get(result.solution)).reshape(shape)
     return Sweep(axes, errors, np.asarray(result.status).reshape(shape), result.observations)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
 def _run_points(
-    job: Traceable[Any], points: Any, start: Params, key: jax.Array, budget: int, replications: int
+    method: Any,
+    oracle: Any,
+    budget: int,
+    replications: int,
+    points: Any,
+    start: Params,
+    key: jax.Array,
 ) -> RunResult:
-    method, oracle = job.get()
-
     def run_point(gains: dict[str, jax.Array]) -> RunResult:
         optimizer = method(**gains)
         return run(optimizer, oracle, start, key, budget=budget, replications=replications, marks=0)

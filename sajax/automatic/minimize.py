@@ -6,20 +6,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from sajax.automatic.budget import kept_back, search_budget, search_limit
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.sample_mean import SampleMean
-from sajax.core import batching, trees, validation
+from sajax.core import batching, compiling, trees, validation
+from sajax.core.computation import Computation
 from sajax.core.observers import observe_value
 from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import Folder
 from sajax.drivers.checkpoint.storage import CheckpointError
-from sajax.drivers.job import Job, replication_keys
-from sajax.drivers.profile import profile
+from sajax.drivers.job import replication_keys
+from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach
 from sajax.drivers.run.entry import run
-from sajax.drivers.traceable import Traceable
 from sajax.methods.adaptive import adaptive
 
 # Steps fold their count into the key, and no count reaches this.
@@ -74,7 +75,7 @@ def minimize(
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     params, key = validation.as_start(params), validation.as_key(key)
     optimizer = adaptive(bounds, mask, search_budget(budget))
-    limit = search_limit(profile(Traceable.of(Job(optimizer, f, None)), params, key).plan, budget)
+    limit = search_limit(plan_for(optimizer, params), budget)
     search = None
     try:
         search = run(
@@ -101,20 +102,24 @@ def minimize(
 
 
 def _with_value(search: RunResult, f: Oracle, key: jax.Array, count: int) -> MinimizeResult:
-    fresh = _estimate(Traceable.of(f), search.solution, key, int(count), search.replications)
+    sizes, axes = (int(count), search.replications), int(search.replications is not None)
+    point = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), search.solution)
+    value: Oracle = Partial(observe_value, f)
+    if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        value = Computation.of(value, point, key)
+    fresh = compiling.jit(_estimate, static_argnums=(3, 4))(value, search.solution, key, *sizes)
     return search.extended(
         MinimizeResult, fresh=fresh, observations=search.observations + fresh.size
     )
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
 def _estimate(
-    f: Traceable[Oracle], solution: Params, key: jax.Array, count: int, replications: int | None
+    f: Oracle, solution: Params, key: jax.Array, count: int, replications: int | None
 ) -> SampleMean:
     def estimate(point: Params, key: jax.Array) -> SampleMean:
         keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), count)
         # One call after another, as a call may take far more memory than its point does.
-        return SampleMean.of(jax.lax.map(functools.partial(observe_value, f.get(), point), keys))
+        return SampleMean.of(jax.lax.map(functools.partial(f, point), keys))
 
     if replications is None:
         return estimate(solution, key)

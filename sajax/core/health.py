@@ -68,6 +68,8 @@ _LEAP, _EARLY = 10.0, 90.0
 _BLOW_UP, _FAR_ABOVE = 3000.0, 100.0
 # So many new peaks on end are divergence too, given so much growth in all.
 _CLIMBS = {4: 900.0, 9: 10.0}
+# A run that ends on so many skipped steps is stuck where its oracle fails.
+_MOST_SKIPS = 20
 
 
 class Health(NamedTuple):
@@ -78,7 +80,7 @@ class Health(NamedTuple):
             call. The *peak* is the largest size so far, and NaN for good once one was not finite.
             The *reference* is the first size, times what the early leaps had beyond tenfold. The
             *climb* counts the steps on end that set a new peak, and the *streak* those that
-            were far above the reference.
+            were far above the reference. A climb below 0 counts skipped steps on end.
     """
 
     figures: jax.Array
@@ -107,13 +109,24 @@ class Health(NamedTuple):
         peak = jnp.where(jnp.isfinite(size), jnp.where(size > peak, size, peak), jnp.nan)
         return Health(jnp.stack([peak, reference, climb, streak]))
 
+    def after_skippable(self, size: jax.Array) -> "Health":
+        """The same for an optimizer that may skip a gradient which is not finite.
+
+        One that takes it in spoils the parameters, and that shows by itself.
+        """
+        peak, reference, climb, streak = jnp.unstack(self.figures)
+        taken = Health(jnp.stack([peak, reference, jnp.maximum(climb, 0), streak])).after(size)
+        skipped = jnp.stack([peak, reference, jnp.minimum(climb, 0) - 1, streak])
+        return Health(jnp.where(jnp.isfinite(size), taken.figures, skipped))
+
     def status_code(self) -> jax.Array:
         peak, reference, climb, streak = jnp.unstack(self.figures, axis=-1)
+        stuck = (climb <= -_MOST_SKIPS) | ((climb < 0) & (peak == 0))
         diverged = (peak > _BLOW_UP * reference) & (streak > 1)
         for steps, growth in _CLIMBS.items():
             diverged |= (climb >= steps) & (peak > growth * reference)
         return jnp.maximum(
-            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(peak), Status.NONFINITE)
+            code_if(diverged, Status.DIVERGED), code_if(jnp.isnan(peak) | stuck, Status.NONFINITE)
         )
 
     def spoils(self, share: jax.Array) -> jax.Array:
@@ -148,15 +161,20 @@ def status(state: optax.OptState, params: Params = None) -> Status | jax.Array:
     >>> sajax.status(state)
     <Status.NONFINITE: 3>
     """
-    codes = [part.status_code() for part in trees.find(state, Reporter)]  # type: ignore[type-abstract]
-    if not codes:
+    if not trees.find(state, Reporter):  # type: ignore[type-abstract]
         raise ValueError("`state` holds no sajax transform, so it has no status.")
+    return as_status(status_code(state, params))
+
+
+def status_code(state: optax.OptState, params: Params) -> jax.Array:
+    """The code of `status`. A state with no say in it is ok if the parameters are finite."""
+    codes = [part.status_code() for part in trees.find(state, Reporter)]  # type: ignore[type-abstract]
     # The iterate may come back from a blow-up, but an average that has it in is spoilt.
     for memory in trees.find(state, Memory):  # type: ignore[type-abstract]
         spoilt = (health.spoils(memory.early_share()) for health in trees.find(state, Health))
         codes += [code_if(each, Status.DIVERGED) for each in spoilt]
-    codes.append(finiteness(params, batch_axes=jnp.ndim(codes[0])))
-    return as_status(functools.reduce(jnp.maximum, codes))
+    codes.append(finiteness(params, batch_axes=jnp.ndim(codes[0]) if codes else 0))
+    return functools.reduce(jnp.maximum, codes)
 
 
 def as_status(code: jax.Array) -> Status | jax.Array:

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from sajax.core import batching, precision, trees, validation
 from sajax.core.types import Oracle, Params
@@ -196,6 +197,16 @@ def observe_operator(oracle: Oracle, params: Params, key: jax.Array) -> Params:
     return value
 
 
+def require_whole(params: Params) -> None:
+    """Refuse a point from which `optax.masked` or `optax.partition` has taken leaves."""
+    if trees.find(params, optax.MaskedNode):
+        raise ValueError(
+            "`optax.masked` and `optax.partition` hide parameters that the oracle needs. Freeze "
+            "leaves with the method's own `mask=`, give it a step size for each leaf, or put them "
+            "inside, as in `sajax.zeroth_order(estimator, optax.partition(...))`."
+        )
+
+
 def _stacks(value: Any) -> bool:
     """Whether a value is a sequence of parts of one shape, which stands for one array."""
     return isinstance(value, list | tuple) and len(set(map(_shapes, value))) == 1
@@ -210,6 +221,7 @@ def _call(oracle: Oracle, params: Params, key: jax.Array, wanted: str) -> Any:
             "it is and use `sajax.Session` or `sajax.minimize_external`."
         ) from error
     except TypeError as error:
+        require_whole(params)
         error.add_note(_HOW_CALLED)
         if _accepts(oracle, params, key):
             raise

@@ -19,7 +19,7 @@ def is_traced(tree: Any) -> bool:
 
 
 def size(tree: Any) -> int:
-    """The number of scalars in a pytree of arrays or of their shapes."""
+    """The number of scalars in a pytree. Unlike `optax.tree.size`, it takes mere shapes too."""
     return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(tree))
 
 
@@ -87,7 +87,7 @@ def broadcast_like(value: Any, leaf: Any, name: str) -> Any:
 
 
 def cast_like(tree: Any, params: Any) -> Any:
-    """`tree` in the dtypes of `params`."""
+    """`tree` in the dtypes of `params`. Unlike optax's, it takes Python numbers in either."""
     return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, jnp.result_type(like)), tree, params)
 
 

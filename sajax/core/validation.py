@@ -42,7 +42,10 @@ def non_negative(name: str, value: Any) -> Scalar:
 def integer(name: str, value: Any, least: int = 1) -> int:
     """Return `value` as a Python integer. A whole float such as 1e6 counts as one."""
     if trees.is_traced(value):
-        raise TypeError(f"`{name}` sets shapes or loop lengths, so it must be static under `jit`.")
+        raise TypeError(
+            f"`{name}` sets shapes or loop lengths, so it must be static under `jit`. With "
+            f'`optax.inject_hyperparams`, pass `static_args="{name}"`.'
+        )
     scalar = np.asarray(value).item() if np.ndim(value) == 0 else None
     whole = isinstance(scalar, numbers.Real) and not isinstance(scalar, bool) and scalar % 1 == 0
     if not whole or value < least:
@@ -108,6 +111,16 @@ def as_start(params: Any) -> Params:
 def require_params(params: Params, method: str) -> None:
     if params is None:
         raise ValueError(f"`{method}` needs the parameters: call `update(updates, state, params)`.")
+
+
+def require_floats(params: Params, method: str) -> None:
+    """Refuse a leaf, such as a count or a key, whose average would mean nothing."""
+    for path, leaf in jax.tree.leaves_with_path(params):
+        if not jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating):
+            raise TypeError(
+                f"`{method}` takes floats, and `params{jax.tree_util.keystr(path)}` is {dtype}. "
+                "Write 1.0 for 1, or leave that leaf out with `optax.masked`."
+            )
 
 
 def require_optimizer(optimizer: Any) -> None:

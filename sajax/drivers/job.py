@@ -1,5 +1,6 @@
 """One replication of a run: where it stands, and its step."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,21 +31,39 @@ class Carry(NamedTuple):
     state: optax.OptState
     health: Health | None
 
-    @classmethod
-    def start(cls, optimizer: optax.GradientTransformation, params: Params) -> "Carry":
-        state = optimizer.init(params)
-        own_health = None if trees.find(state, Health) else Health.start()
-        return cls(jnp.zeros((), jnp.int32), params, state, own_health)
+    def replicated(self, numbers: jax.Array | None) -> "Carry":
+        """A carry for each numbered replication, or a batch of this one for an unreplicated run.
 
-    def repeated(self, copies: int) -> "Carry":
-        """The carry with a leading axis."""
-        return jax.vmap(lambda: self, axis_size=copies)()
+        A key that is kept in the state, as in `optax.noisy_sgd`, gets the number folded in.
+        """
+        if numbers is None:
+            return jax.vmap(lambda: self, axis_size=1)()
+        return jax.vmap(lambda n: jax.tree.map_with_path(functools.partial(_own, n), self))(numbers)
 
     def solution(self) -> Params:
         return solution(self.state, self.params)
 
+    def recorded(self, record: Callable[[Params, optax.OptState], Any] | None) -> Any:
+        """What goes into the trace."""
+        return self.solution() if record is None else record(self.params, self.state)
+
     def status_code(self) -> jax.Array:
-        return jnp.asarray(health.status((self.state, self.health), self.params), jnp.int32)
+        return health.status_code((self.state, self.health), self.params)
+
+
+def start_carry(optimizer: optax.GradientTransformation, params: Params) -> Carry:
+    state = optimizer.init(params)
+    own_health = None if trees.find(state, Health) else Health.start()
+    return Carry(jnp.zeros((), jnp.int32), params, state, own_health)
+
+
+def _own(number: jax.Array, path: Any, leaf: jax.Array) -> jax.Array:
+    """A replication's own copy of a leaf. A raw key can be told only by its name."""
+    if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return jax.vmap(jax.random.fold_in, (0, None))(leaf.ravel(), number).reshape(leaf.shape)
+    is_named = any(word in jax.tree_util.keystr(path).lower() for word in ("key", "rng"))
+    is_raw = is_named and (leaf.dtype, leaf.shape) == (jnp.uint32, (2,))
+    return jax.random.fold_in(leaf, number) if is_raw else leaf
 
 
 class Outcome(NamedTuple):
@@ -110,9 +129,5 @@ class Job(NamedTuple):
         gradient = observe_operator(self.oracle, carry.params, step_key(key, carry.count))
         gradient = jax.tree.map(_as_gradient, gradient, carry.params)
         if carry.health is not None:
-            carry = carry._replace(health=carry.health.after(trees.magnitude(gradient)))
+            carry = carry._replace(health=carry.health.after_skippable(trees.magnitude(gradient)))
         return _moved(carry, *self.optimizer.update(gradient, carry.state, carry.params))
-
-    def recorded(self, carry: Carry) -> Any:
-        """What goes into the trace."""
-        return carry.solution() if self.record is None else self.record(carry.params, carry.state)

@@ -9,15 +9,23 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 import optax
+from jax.tree_util import Partial
 
 from sajax.core import precision, validation
-from sajax.core.observers import UNTRACEABLE, Probes
+from sajax.core.computation import Computation
+from sajax.core.observers import UNTRACEABLE, Probes, require_whole
 from sajax.core.types import Params
 
 T = TypeVar("T")
 
 MOST_STEPS = 2**31 - 1
 """Step counts are int32, as in optax."""
+
+_HIDDEN = (
+    "A wrapper such as `optax.MultiSteps` stands round a method that calls the oracle itself, and "
+    "it can only pass gradients on. Put it inside, as in `sajax.zeroth_order(estimator, "
+    "optax.MultiSteps(optimizer, k))`, or average k estimates a step with `spsa(directions=k)`."
+)
 
 
 @jax.tree_util.register_static
@@ -65,10 +73,12 @@ class _Counter:
         self.plan = Plan(None, costs=(0,))
 
     def values(self, probes: Probes) -> jax.Array:
+        require_whole(probes.example())
         self._charge("value_fn", math.prod(probes.shape))
         return jnp.zeros(probes.shape, precision.widest_dtype(probes.example()))
 
     def operator(self, params: Params, key: jax.Array) -> Params:
+        require_whole(params)
         self._charge("operator_fn", 1)
         return optax.tree.zeros_like(params)
 
@@ -90,6 +100,13 @@ class _Counter:
         self.plan = Plan(keyword, self.plan.starts, tuple(c + cost for c in self.plan.costs))
 
 
+def plan_for(optimizer: optax.GradientTransformation, params: Params) -> Plan:
+    """The plan of a driver that starts at `params`, which the optimizer first gets to refuse."""
+    # The start is concrete here, so that a method can check it against its bounds.
+    jax.eval_shape(lambda: optimizer.init(params))
+    return Computation.of(Partial(trace_plan, optimizer), params, name="optimizer").shapes(params)
+
+
 def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
     """The plan, from one `update` that is traced and not run."""
     counter = _Counter()
@@ -107,6 +124,8 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
         except TypeError as error:
             if "required keyword-only" not in str(error):
                 raise
+            if "'key'" in str(error):
+                raise TypeError(_HIDDEN) from error
             raise TypeError(
                 f"A driver gives only gradients, and this optimizer needs more: {error}"
             ) from error

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax.core import health, precision, trees, validation
+from sajax.core import compiling, health, precision, trees, validation
 from sajax.core.types import Params, pytree, static
 from sajax.transforms.constraints import Activity
 
@@ -67,7 +67,7 @@ _EXPLANATIONS = {
 
 def reason_if(condition: Any, reason: Reason) -> jax.Array:
     """`reason` if the condition holds anywhere, and else `Reason.NONE`."""
-    return jnp.any(condition).astype(jnp.int32) * int(reason)
+    return jnp.any(jnp.asarray(condition, bool)).astype(jnp.int32) * int(reason)
 
 
 def bound_if_touched(share: jax.Array, steps: jax.Array) -> jax.Array:
@@ -251,11 +251,9 @@ def for_each_replication(function: Any, state: optax.OptState, params: Params) -
 def checked_margin(state: optax.OptState, params: Params, level: float) -> Margin:
     """One replication's margin, with the status of the whole state taken into account."""
     margin = find_assessor(state).margin(level)
-    codes = [part.status_code() for part in trees.find(state, health.Reporter)]  # type: ignore[type-abstract]
-    faults = [code != 0 for code in (*codes, health.finiteness((params, margin.centre)))]
     objections = [part.objection() for part in trees.find(state, Objector)]  # type: ignore[type-abstract]
     objections += [bound_if_touched(part.share, part.count) for part in trees.find(state, Activity)]
-    failure = reason_if(jnp.stack(faults), Reason.FAILED)
+    failure = reason_if(health.status_code(state, (params, margin.centre)), Reason.FAILED)
     reason = jnp.stack([margin.reason, failure, *objections]).max()
     undefined = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(margin.half_width)]
     fallback = reason_if(jnp.stack(undefined), Reason.FAILED)
@@ -276,7 +274,7 @@ def _ends(margin: Margin) -> tuple[Params, Params]:
     return low, high
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(compiling.jit, static_argnums=(2,))
 def _bounds(state: optax.OptState, params: Params, level: float) -> tuple[Params, Params, Any]:
     def one(state: optax.OptState, params: Params) -> tuple[Params, Params, jax.Array]:
         margin = checked_margin(state, params, level)
@@ -285,7 +283,7 @@ def _bounds(state: optax.OptState, params: Params, level: float) -> tuple[Params
     return for_each_replication(one, state, params)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(compiling.jit, static_argnums=(3,))
 def _is_precise(state: optax.OptState, params: Params, tolerance: Any, level: float) -> jax.Array:
     def narrow(low: jax.Array, high: jax.Array, steady: jax.Array, most: Any) -> jax.Array:
         most = jnp.asarray(trees.broadcast_like(most, low, "tolerance"), low.dtype)

@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
-from sajax.core import batching, precision, trees, validation
+from sajax.core import batching, compiling, linalg, precision, trees, validation
+from sajax.core.computation import Computation
 from sajax.core.observers import observe_operator
 from sajax.core.types import Oracle, Params, pytree
 from sajax.intervals.confidence import ConfidenceState, as_tree, as_vector
@@ -74,7 +76,7 @@ def _squared_distance(covariance: Covariance, point: Params) -> jax.Array:
     if shapes[0] != shapes[1]:
         raise ValueError(f"`point` has the shapes {shapes[0]}, and the parameters {shapes[1]}.")
     gap = (as_vector(trees.cast_like(point, centre)) - as_vector(centre)) / errors
-    return jnp.sum(gap * jnp.linalg.solve(covariance.matrix / jnp.outer(errors, errors), gap))
+    return jnp.sum(gap * linalg.solve(covariance.matrix / jnp.outer(errors, errors), gap))
 
 
 def covariance(
@@ -111,8 +113,18 @@ def covariance(
     if not callable(oracle):
         raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
     samples = validation.integer("samples", samples, least=10 * size)
-    one = functools.partial(_covariance, oracle, validation.as_key(key), samples)
-    return jax.jit(functools.partial(for_each_replication, one))(state, params)
+    axes, key = jnp.ndim(average.average.count), validation.as_key(key)
+    like = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), average.average.mean.value
+    )
+    operator = Computation.of(Partial(observe_operator, oracle), like, key)
+    return compiling.jit(_covariances, static_argnums=(2,))(operator, key, samples, state, params)
+
+
+def _covariances(
+    oracle: Oracle, key: jax.Array, samples: int, state: optax.OptState, params: Params
+) -> Covariance:
+    return for_each_replication(functools.partial(_covariance, oracle, key, samples), state, params)
 
 
 def _covariance(
@@ -122,7 +134,7 @@ def _covariance(
     assert isinstance(average, ConfidenceState)
 
     def operator(point: jax.Array, key: jax.Array) -> jax.Array:
-        value = observe_operator(oracle, as_tree(point, margin.centre), key)
+        value = oracle(as_tree(point, margin.centre), key)
         return as_vector(value).astype(point.dtype)
 
     centre, window = as_vector(margin.centre), Window.of(average.history, average.taken)
@@ -150,5 +162,5 @@ def _sandwich(
     slope, noise = batching.sum_range(observe, samples, centre.size**2)
     scale = jnp.sqrt(jnp.diag(noise))
     slope, noise = slope / scale[:, None], noise / jnp.outer(scale, scale)
-    result = jnp.linalg.solve(slope, jnp.linalg.solve(slope, noise).T)
+    result = linalg.solve(slope, linalg.solve(slope, noise).T)
     return samples * (result + result.T) / 2 * jnp.outer(width, width)

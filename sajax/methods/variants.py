@@ -29,8 +29,9 @@ def proximal_gradient(step_size: Scalar | Schedule, prox: Prox) -> Transform:
 def kesten(step_size: Schedule) -> Transform:
     """`robbins_monro` with Kesten's rule: the step size falls only when the gradient turns round.
 
-    The step is `η(t_k) A_k`, where t_k counts the steps j ≤ k with `⟨A_j, A_(j-1)⟩ ≤ 0`. Far from
+    The step is `η(t_k) A_k`, where t_k counts the steps j < k with `⟨A_j, A_(j-1)⟩ ≤ 0`. Far from
     the root the gradients agree, so a schedule that falls too fast cannot stall the approach.
+    H. Kesten, Accelerated stochastic approximation, Ann. Math. Statist. 29 (1958), 41–59.
 
     Args:
         step_size: η, a schedule.

@@ -72,6 +72,7 @@ class _Average:
     is_whole: bool = static()
 
     def init(self, params: Params) -> AverageState:
+        validation.require_floats(params, "average")
         total = None if self.weights is None else RunningSum.start(jnp.zeros((), float))
         kind = WholeAverageState if self.is_whole else AverageState
         return kind(jnp.zeros((), jnp.int32), RunningSum.start(params), total)
@@ -151,6 +152,7 @@ class TailAverageState(NamedTuple):
 @pytree
 class _TailAverage:
     def init(self, params: Params) -> TailAverageState:
+        validation.require_floats(params, "tail_average")
         first = AverageState(jnp.zeros((), jnp.int32), RunningSum.start(params), None)
         return TailAverageState(first, RunningSum.start(params))
 

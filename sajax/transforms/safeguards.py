@@ -32,16 +32,18 @@ class _ScaleByKesten:
     ) -> tuple[Params, KestenState]:
         like = state.previous
         gradient = vectors.ravel(updates, like)
+        # A step size that saw this gradient's own reversal would bias the step.
+        step_size = self.step_size(jnp.maximum(state.reversals, 0))
         turned = vectors.along(gradient, vectors.ravel(like, like)) <= 0
         reversals = jnp.where(turned, optax.safe_increment(state.reversals), state.reversals)
-        scaled = jnp.asarray(self.step_size(reversals), gradient.dtype) * gradient
+        scaled = jnp.asarray(step_size, gradient.dtype) * gradient
         return vectors.unravel(scaled, like), KestenState(
             reversals, vectors.unravel(gradient, like)
         )
 
 
 def scale_by_kesten(step_size: Schedule) -> Transform:
-    """Multiply gradients by a schedule that advances only when `⟨g_k, g_(k-1)⟩ ≤ 0`.
+    """Multiply gradients by a schedule that advances only after `⟨g_k, g_(k-1)⟩ ≤ 0`.
 
     The results are in float32 or wider, and are meant for `descend(1.0)`, as in `kesten`.
     """

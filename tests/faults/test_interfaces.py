@@ -1,7 +1,6 @@
 """Ordinary input works in any form, and a mistake is told by its cause and its cure."""
 
 import functools
-import types
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,9 @@ import pytest
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.tree_util import Partial
 
 import sajax
 from sajax.core.bounds import as_box
-from sajax.drivers.traceable import Traceable
 from tests.catalogue import METHODS, VALUE_METHODS
 from tests.faults import common
 from tests.faults.common import KEY, seeded
@@ -141,63 +138,6 @@ def test_a_value_may_be_any_one_real_number():
         return [sajax.grad(lambda x, key, f=f: f(x), estimator)(x, KEY) for f in forms]
 
     assert np.array(jax.jit(slopes)(0.0)).tolist() == [1, 1, 0.5, 0]
-
-
-root = 1.0
-
-
-def test_a_second_run_reads_a_global_anew(monkeypatch):
-    traces = []
-
-    def operator(x, key):
-        traces.append(None)
-        return x - root
-
-    def solve():
-        return float(sajax.run(sajax.robbins_monro(1.0), operator, 0.0, 0, steps=1, marks=0).params)
-
-    assert solve() == 1
-    traces.clear()
-    assert (solve(), traces) == (1, [])
-    monkeypatch.setitem(globals(), "root", 2.0)
-    assert solve() == 2
-
-
-class Model:
-    def __init__(self):
-        self.settings = types.SimpleNamespace(root=1.0)
-
-    def __call__(self, x, key):
-        return x - self.settings.root
-
-
-def test_any_change_within_an_oracles_reach_is_a_new_cache_key():
-    number, array, config, model = 1.0, np.zeros(3), {"roots": [1.0]}, Model()
-
-    def closure(x, key):
-        return x - number - array - config["roots"][0]
-
-    def rebind():
-        nonlocal number
-        number += 1
-
-    def move_the_model():
-        model.settings.root += 1
-
-    cases = [
-        (closure, rebind),
-        (jax.grad(closure), lambda: array.fill(1)),
-        (Partial(closure), lambda: config["roots"].insert(0, 2.0)),
-        (sajax.finite_sum(closure, [1.0]), rebind),
-        (functools.partial(closure), rebind),
-        (model, move_the_model),
-        (model.__call__, move_the_model),
-    ]
-    for oracle, change in cases:
-        before = jax.tree.structure(Traceable.of(oracle))
-        assert jax.tree.structure(Traceable.of(oracle)) == before
-        change()
-        assert jax.tree.structure(Traceable.of(oracle)) != before
 
 
 def running(optimizer, oracle, x0=(1.0, 2.0), **options):

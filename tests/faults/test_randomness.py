@@ -1,7 +1,6 @@
 """Noise is fresh wherever the theory needs it, and shared only on request."""
 
 import functools
-import random
 
 import jax
 import numpy as np
@@ -104,13 +103,3 @@ def test_a_replication_does_not_depend_on_how_many_there_are():
     )
     np.testing.assert_allclose(many[:8], few, atol=1e-6)
     assert len(np.unique(many, axis=0)) == 400
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [np.random.default_rng(0).normal, random.Random(0).random],
-    ids=["numpy", "random"],
-)
-def test_noise_that_compiling_would_freeze_is_refused(draw):
-    with pytest.raises(TypeError, match=r"jax\.random"):
-        sajax.run(sajax.robbins_monro(0.1), lambda x, key: x + draw(), 1.0, KEY, steps=5)

@@ -44,6 +44,8 @@ def evaluate(
             results = _Batcher(axis, batched[0].shape[axis]).apply(operation, args)
         else:
             results = operation.apply(*args)
+        if hints.may_be_miscompiled(operation):
+            results = hints.stored(results)
         values |= zip(operation.outputs, results, strict=True)
     return {name: _as_keys(value) for name, value in values.items()}
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 from jax.extend import core
 
+from sajax.core import jaxprs
+
 Name: TypeAlias = int
 
 
@@ -32,10 +34,13 @@ class Operation(NamedTuple):
         return self.equation.invars[0].aval
 
     @property
-    def calls_out(self) -> bool:
-        """Whether it has side effects or calls Python, and so must run only when it is due."""
-        names = {equation.primitive.name for equation in equations([self])}
-        return bool(self.equation.effects) or "pure_callback" in names
+    def must_wait(self) -> bool:
+        """Whether it may run only when it is due, and for no batch of steps.
+
+        A callback would show otherwise. A branch would run though not taken, and a loop may be
+        endless for a step that never comes.
+        """
+        return jaxprs.calls_out(self.equation) or jaxprs.decides(self.equation)
 
     def apply(self, *args: Any) -> list[Any]:
         primitive, params = self.equation.primitive, self.equation.params
@@ -58,7 +63,7 @@ class Graph:
 
     @classmethod
     def trace(cls, function: Callable[..., Any], *args: Any) -> "Graph":
-        closed = jax.make_jaxpr(function)(*args)
+        closed = jax.make_jaxpr(lambda *args: function(*args))(*args)
         names = itertools.count()
         graph = cls([next(names) for _ in closed.in_avals], [], [], {})
         graph.outputs = graph._add(closed, graph.inputs, names.__next__)
@@ -84,11 +89,13 @@ class Graph:
             names |= zip(equation.outvars, results, strict=True)
         return list(map(read, closed.jaxpr.outvars))
 
-    def downstream(self, sources: Iterable[Name], *, effects: bool = False) -> set[Name]:
-        """The sources and all that depends on them; with `effects`, on calls out too."""
+    def downstream(
+        self, sources: Iterable[Name], also: Callable[[Operation], bool] = lambda _: False
+    ) -> set[Name]:
+        """The sources, the results of the operations that `also` picks, and all that follows."""
         found = set(sources)
         for operation in self.operations:
-            if found.intersection(operation.inputs) or (effects and operation.calls_out):
+            if found.intersection(operation.inputs) or also(operation):
                 found.update(operation.outputs)
         return found
 
@@ -111,15 +118,7 @@ class Graph:
 
 def equations(operations: Iterable[Operation]) -> Iterator[core.JaxprEqn]:
     """The equations of the operations, and all that are nested in them."""
-
-    def within(equation: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
-        yield equation
-        for param in jax.tree.leaves(list(equation.params.values())):
-            for inner in getattr(param, "eqns", ()):
-                yield from within(inner)
-
-    for operation in operations:
-        yield from within(operation.equation)
+    return jaxprs.equations(operation.equation for operation in operations)
 
 
 def widest(operations: Iterable[Operation]) -> int:

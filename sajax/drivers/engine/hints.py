@@ -16,17 +16,12 @@ _PARALLEL_SCALARS = 2**19
 _SMALL_MATRIX = 2**8
 
 
-def compiler_options(scalars: int, multiplies_matrices: bool) -> dict[str, Any]:
+def compiler_options(scalars: int) -> dict[str, Any]:
     """Options for a loop whose steps work on arrays of up to so many scalars."""
-    if jax.default_backend() != "cpu":
-        return {}
-    skipped = []
-    if scalars < _PARALLEL_SCALARS:
-        skipped.append("cpu-parallel-task-assigner")  # Handing work to a thread would take longer.
-    if not multiplies_matrices:
-        skipped.append("dot-library-rewriter")  # It takes over sums too, and slows short ones.
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    return options | ({"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {})
+    if scalars < _PARALLEL_SCALARS:  # Handing work to a thread would take longer.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return options
 
 
 def multiplies_matrices(operations: Sequence[Operation]) -> bool:
@@ -43,6 +38,15 @@ def fits_one_kernel(operations: Sequence[Operation], batch: int) -> bool:
     """Whether a loop over the operations is small, and needs none of XLA's runtime libraries."""
     plain = all(each.primitive.name in SELF_CONTAINED for each in equations(operations))
     return plain and widest(operations) * batch <= _KERNEL_SCALARS
+
+
+def may_be_miscompiled(operation: Operation) -> bool:
+    """Whether it is a product that XLA may fuse wrongly, as `compiling` tells, unless it is stored.
+
+    A caller's `jit` takes no options from sajax.
+    """
+    is_double = operation.kind == "dot_general" and operation.operand.dtype == "float64"
+    return is_double and multiplies_matrices([operation])
 
 
 def stored(value: T) -> T:

@@ -7,8 +7,10 @@ import os
 import jax
 import numpy as np
 
+from sajax.core import trees
 from sajax.core.types import Params
-from sajax.drivers.profile import Profile
+from sajax.drivers.engine.profile import profile
+from sajax.drivers.program import Program
 
 AXIS = "replications"
 MOST_STATE_BYTES = 2**32
@@ -29,7 +31,8 @@ _MOST_SLOTS, _CALL_BYTES = 16, 2**20
 class Layout:
     """Each of `threads` calls gives every device of `mesh` `tiles` tiles of `tile` replications.
 
-    A call stops to record up to `slots` times. The other attributes are those of the `Profile`.
+    A call stops to record up to `slots` times. If `is_plain`, the steps are not rewritten. The
+    other attributes are those of the `Profile`.
     """
 
     tile: int
@@ -39,21 +42,23 @@ class Layout:
     slots: int
     step_scalars: int
     multiplies_matrices: bool
-    is_sharded: bool
+    is_plain: bool
 
     @property
     def per_call(self) -> int:
         return self.tile * self.tiles * (self.mesh.size if self.mesh else 1)
 
     @classmethod
-    def choose(cls, replications: int, needs: Profile, params: Params) -> "Layout":
+    def choose(cls, program: Program, replications: int, plain: bool = False) -> "Layout":
         """A layout for at least so many replications."""
-        _check_size(replications, needs.carry_bytes)
-        slots = min(max(_CALL_BYTES // max(replications * needs.record_bytes, 1), 1), _MOST_SLOTS)
+        _check_size(replications, trees.nbytes(program.carry))
+        needs, params = profile(program), program.params
+        slots = min(max(_CALL_BYTES // max(replications * program.record_bytes, 1), 1), _MOST_SLOTS)
         step_scalars = needs.step_scalars
-        work = slots, step_scalars, needs.multiplies_matrices, needs.is_sharded
-        # An oracle with side effects would show the replications that only pad a layout.
-        if replications == 1 or needs.has_effects or needs.is_sharded or _is_placed(params):
+        # Reordering a step would lose track of how the user has sharded its arrays.
+        work = slots, step_scalars, needs.multiplies_matrices, plain or needs.is_sharded
+        # An oracle that calls Python would show the replications that only pad a layout.
+        if replications == 1 or needs.calls_out or needs.is_sharded or _is_placed(params):
             return cls(replications, 1, 1, None, *work)
         cores = _cores()
         devices = jax.devices()[:replications] if jax.process_count() == 1 else jax.devices()

@@ -62,9 +62,14 @@ def advance(
     return block.pack(clock | rest, carry)
 
 
-def plain(step: Step, carry: Carry, keys: jax.Array, steps: jax.Array) -> Carry:
-    """The same, one whole step after another."""
-    return _repeat(steps, lambda _, carry: jax.vmap(step)(carry, keys), carry, None)
+def plain(
+    step: Step, carry: Carry, keys: jax.Array, steps: jax.Array, most_steps: int | None = None
+) -> Carry:
+    """The same, one whole step after another. One replication is not put under `vmap`."""
+    if len(keys) > 1:
+        return _repeat(steps, lambda _, carry: jax.vmap(step)(carry, keys), carry, most_steps)
+    only = jax.tree.map(lambda leaf: leaf[0], carry)
+    return _repeat(steps, lambda _, one: step(one, keys[0]), only, most_steps).replicated(None)
 
 
 def _repeat(count: jax.Array, body: Callable[[jax.Array, T], T], state: T, most: int | None) -> T:

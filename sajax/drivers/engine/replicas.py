@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from sajax.core import compiling
+from sajax.core.computation import Computation
 from sajax.core.types import Params
 from sajax.drivers.engine import hints, loop
+from sajax.drivers.engine.eager import EagerReplicas
 from sajax.drivers.engine.layout import AXIS, Layout
-from sajax.drivers.job import Carry, Job, Outcome, replication_keys
-from sajax.drivers.plan import Plan
-from sajax.drivers.traceable import Traceable
+from sajax.drivers.job import Carry, Outcome, replication_keys
+from sajax.drivers.program import Program, is_eager
 
 _SMALL_ARRAY = 2**10
 
@@ -34,23 +36,24 @@ class Replicas:
     Results have a leading axis of replications, unless `replications` is None.
     """
 
-    def __init__(
-        self,
-        job: Traceable[Job],
-        plan: Plan,
-        key: jax.Array,
-        replications: int | None,
-        layout: Layout,
-    ) -> None:
-        self._plan, self._replications, self._layout = plan, replications, layout
-        self._job, self._key = self._place((job, key), PartitionSpec())
+    def __init__(self, program: Program, replications: int | None, layout: Layout) -> None:
+        self._program, self._replications, self._layout = program, replications, layout
+        self._key = self._place(program.key, PartitionSpec())
         self._shares: list[Share] = []
-        self._programs: dict[int, Callable[..., Any]] = {}
+        self._stages: dict[int, Callable[..., Any]] = {}
+
+    @property
+    def spans_devices(self) -> bool:
+        return self._layout.mesh is not None
 
     def start(self, params: Params) -> None:
         """Put every replication at the start."""
-        carry = _start(self._job, self._place(params, PartitionSpec()), self._layout)
-        self._shares = [Share(carry, numbers) for numbers in self._numbers()]
+        start, params = self._place((self._program.start, params), PartitionSpec())
+        first = compiling.jit(_start, static_argnums=(3,))
+        self._shares = [
+            Share(first(start, params, numbers, self._layout), numbers)
+            for numbers in self._numbers()
+        ]
 
     def load(self, carry: Carry) -> None:
         """Put the replications where an earlier `outcome().carry` has them."""
@@ -61,12 +64,14 @@ class Replicas:
 
     def prepare(self, stage: int) -> None:
         """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
-        if stage not in self._programs:
-            static = self._plan, stage, self._layout
-            lowered = _advance_program(self._layout).lower(
-                self._job, self._shares[0], self._key, self._calls([0])[0], *static
-            )
-            self._programs[stage] = lowered.compile()
+        if stage in self._stages:
+            return
+        program, layout = self._program, self._layout
+        parts = *self._place((program.step(stage), program.record), PartitionSpec()), self._key
+        options = hints.compiler_options(layout.tile * layout.step_scalars)
+        advance = compiling.jit(_advance, static_argnums=(5,), options=options)
+        compiled = advance.lower(*parts, self._shares[0], self._calls([0])[0], layout).compile()
+        self._stages[stage] = functools.partial(compiled, *parts)
 
     def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
         """Step on to each of `stops`, and return the record at those that are `marks`.
@@ -80,7 +85,7 @@ class Replicas:
             records = []
             for some_stops in calls:
                 with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
-                    carry, record = self._programs[stage](self._job, share, self._key, some_stops)
+                    carry, record = self._stages[stage](share, some_stops)
                 share = Share(carry, share.numbers)
                 records.append(record)
             return jax.block_until_ready(share), records
@@ -97,7 +102,6 @@ class Replicas:
 
     def outcome(self) -> Outcome:
         """Where the replications stand. With several hosts, each gets them all."""
-        self._job.settle()
         carries = [share.carry for share in self._shares]
         return _join(carries, self._replications, self._layout)
 
@@ -128,6 +132,15 @@ class Replicas:
         return whole[:, 0] if self._replications is None else whole[:, : self._replications]
 
 
+def replicas_of(
+    program: Program, replications: int | None, plain: bool = False
+) -> Replicas | EagerReplicas:
+    """What advances the replications of a program, under JAX's present settings."""
+    if is_eager():
+        return EagerReplicas(program, replications)
+    return Replicas(program, replications, Layout.choose(program, replications or 1, plain))
+
+
 @functools.cache
 def _threads() -> ThreadPoolExecutor:
     """Compiled calls release the GIL, so threads use every core of one CPU device."""
@@ -153,16 +166,14 @@ def _everywhere(tree: Any, layout: Layout) -> Any:
     return _constrain(tree, layout, PartitionSpec())
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _start(job: Traceable[Job], params: Params, layout: Layout) -> Carry:
-    carry = Carry.start(job.get().optimizer, params).repeated(layout.per_call)
-    return _constrain(carry, layout, PartitionSpec(AXIS))
+def _start(start: Computation, params: Params, numbers: jax.Array | None, layout: Layout) -> Carry:
+    return _constrain(start(params).replicated(numbers), layout, PartitionSpec(AXIS))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _cut(carry: Carry, numbers: jax.Array | None, layout: Layout) -> Carry:
     if numbers is None:
-        return carry.repeated(1)
+        return carry.replicated(None)
     rows = jnp.minimum(numbers, len(carry.count) - 1)  # The padding copies the last one.
     return _constrain(jax.tree.map(lambda leaf: leaf[rows], carry), layout, PartitionSpec(AXIS))
 
@@ -174,27 +185,24 @@ def _join(carries: list[Carry], replications: int | None, layout: Layout) -> Out
 
 
 def _advance(
-    job: Traceable[Job],
-    share: Share,
+    step: Computation,
+    record: Computation,
     key: jax.Array,
+    share: Share,
     stops: jax.Array,
-    plan: Plan,
-    stage: int,
     layout: Layout,
 ) -> tuple[Carry, Any]:
-    def advance_device(job: Traceable[Job], share: Share, key: jax.Array, stops: jax.Array) -> Any:
-        step = functools.partial(job.get().step, plan, stage)
-        options = loop.Options(one_kernel=not layout.multiplies_matrices)
-        # Reordering a step would lose track of how the user has sharded its arrays.
-        advance = (
-            loop.plain if layout.is_sharded else functools.partial(loop.advance, options=options)
-        )
+    options = loop.Options(one_kernel=not layout.multiplies_matrices)
+    advance = loop.plain if layout.is_plain else functools.partial(loop.advance, options=options)
 
+    def advance_device(
+        step: Computation, record: Computation, key: jax.Array, share: Share, stops: jax.Array
+    ) -> Any:
         def advance_tile(tile: Share) -> tuple[Carry, Any]:
             keys = replication_keys(key, tile.numbers)
             return _visit(
                 lambda carry, stop: advance(step, carry, keys, stop - carry.count[0]),
-                jax.vmap(job.get().recorded),
+                jax.vmap(record),
                 tile.carry,
                 stops,
             )
@@ -202,15 +210,15 @@ def _advance(
         return _map_tiles(advance_tile, share, layout.tiles)
 
     if layout.mesh is None:
-        return advance_device(job, share, key, stops)
+        return advance_device(step, record, key, share, stops)
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(
         advance_device,
         mesh=layout.mesh,
-        in_specs=(whole, split, whole, whole),
+        in_specs=(whole, whole, whole, split, whole),
         out_specs=split,
         check_vma=False,
-    )(job, share, key, stops)
+    )(step, record, key, share, stops)
 
 
 def _visit(
@@ -229,12 +237,6 @@ def _visit(
     every_slot = jax.vmap(lambda: record(carry), out_axes=1, axis_size=len(stops))
     records = jax.tree.map(jnp.zeros_like, jax.eval_shape(every_slot))
     return jax.lax.fori_loop(0, jnp.sum(stops >= 0), visit, (carry, records))
-
-
-@functools.cache
-def _advance_program(layout: Layout) -> Any:
-    options = hints.compiler_options(layout.tile * layout.step_scalars, layout.multiplies_matrices)
-    return jax.jit(_advance, static_argnums=(4, 5, 6), compiler_options=options)
 
 
 def _map_tiles(function: Callable[[Share], Any], share: Share, tiles: int) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from sajax.core import jaxprs
 from sajax.drivers.engine.graph import Graph, Name, Operation
 from sajax.drivers.job import Carry
 
@@ -56,7 +57,7 @@ class Stages:
 
         varying = _ever_downstream(graph, following, {key_name, *params})
         clock = counters - _ever_downstream(graph, following, {key_name, *state} - counters)
-        waiting = graph.downstream(set(state) - clock, effects=True)
+        waiting = graph.downstream(set(state) - clock, lambda op: op.must_wait)
         early = graph.downstream([key_name, *clock]) - waiting
         keyed = graph.downstream([key_name])
 
@@ -83,7 +84,7 @@ class Stages:
 
 def _ever_downstream(graph: Graph, following: dict[Name, Name], sources: set[Name]) -> set[Name]:
     """All that depends on `sources`, in this step or through the carry in a later one."""
-    found = graph.downstream(sources, effects=True)
+    found = graph.downstream(sources, lambda op: jaxprs.calls_out(op.equation))
     more = {name for name, after in following.items() if after in found} - found
     return _ever_downstream(graph, following, found | more) if more else found
 

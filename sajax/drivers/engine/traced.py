@@ -9,45 +9,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.core.types import Params
+from sajax.core import compiling
+from sajax.core.computation import Computation
 from sajax.drivers.engine import loop
-from sajax.drivers.job import Carry, Job, Outcome, replication_keys
-from sajax.drivers.plan import Plan
+from sajax.drivers.job import Carry, Outcome, replication_keys
+from sajax.drivers.program import Program
 
 # An outer `vmap` multiplies the memory of a block by a factor that cannot be seen from here.
 _BLOCK_SCALARS = 2**10
 
 
 def run_traced(
-    job: Job,
-    plan: Plan,
-    params: Params,
-    key: jax.Array,
-    steps: int,
-    replications: int | None,
-    marks: Sequence[int],
+    program: Program, steps: int, replications: int | None, marks: Sequence[int], plain: bool
 ) -> tuple[Outcome, Any]:
     """The outcome, and the records with a leading axis of marks.
 
     The steps are cut into about √steps pieces, each computed again on the way back. So reverse
     mode keeps √steps states and not all of them.
     """
+    whole = functools.partial(_run, program, steps, replications, marks, plain)
+    # Under `vmap` or `grad` alone it is still sajax that compiles.
+    options = compiling.cpu_options()
+    return whole() if options is None else jax.jit(whole, compiler_options=options)()
+
+
+def _run(
+    program: Program, steps: int, replications: int | None, marks: Sequence[int], plain: bool
+) -> tuple[Outcome, Any]:
     numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
-    keys = replication_keys(key, numbers)
-    carry = Carry.start(job.optimizer, params).repeated(len(keys))
+    keys, plan = replication_keys(program.key, numbers), program.plan
+    carry = program.start(program.params).replicated(numbers)
     length = math.isqrt(steps) + 1
     stops = np.unique([*range(length, steps, length), *marks, *plan.starts[1:], steps])
     stops = stops[stops <= steps].astype(np.int32)
     stages = np.array([plan.stage(max(stop - 1, 0)) for stop in stops])
 
-    def advance(stage: int, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
-        step = functools.partial(job.step, plan, stage)
-        carry = loop.advance(step, carry, keys, count, loop.Options(_BLOCK_SCALARS, length))
-        return carry, jax.vmap(job.recorded)(carry) if marks else None
+    def advance(step: Computation, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
+        if plain:
+            carry = loop.plain(step, carry, keys, count, length)
+        else:
+            carry = loop.advance(step, carry, keys, count, loop.Options(_BLOCK_SCALARS, length))
+        return carry, jax.vmap(program.record)(carry) if marks else None
 
     counts, records = np.diff(stops, prepend=np.int32(0)), []
     for stage in np.unique(stages):
-        piece = jax.checkpoint(functools.partial(advance, int(stage)), prevent_cse=False)
+        piece = jax.checkpoint(
+            functools.partial(advance, program.step(int(stage))), prevent_cse=False
+        )
         carry, stage_records = jax.lax.scan(piece, carry, counts[stages == stage])
         records.append(stage_records)
 

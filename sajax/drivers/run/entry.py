@@ -3,23 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 
-from sajax.core import trees, validation
+from sajax.core import validation
 from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.engine.traced import run_traced
-from sajax.drivers.job import Carry, Job
+from sajax.drivers.job import Job
 from sajax.drivers.limits import Limit
 from sajax.drivers.loop import Loop
-from sajax.drivers.profile import profile
+from sajax.drivers.program import Program
 from sajax.drivers.recording import Trace, choose_marks
 from sajax.drivers.result import Result, RunResult
 from sajax.drivers.run.runner import OracleRunner
 from sajax.drivers.stopping import Stopper
-from sajax.drivers.traceable import Traceable
 
 
 def run(
@@ -39,6 +37,7 @@ def run(
     checkpoint: Folder | None = None,
     checkpoint_interval: float = DEFAULT_INTERVAL,
     resume: Result | None = None,
+    plain: bool = False,
 ) -> RunResult:
     """Run an optimizer on a noisy oracle, once or many times, on every core or device.
 
@@ -68,6 +67,8 @@ def run(
         checkpoint_interval: The seconds between saves. There is one at the end and on Ctrl-C too.
         resume: The result of the same call with fewer `steps` or a smaller `budget`, to extend.
             After Ctrl-C, the `KeyboardInterrupt` holds what was done as its `result`.
+        plain: Whether to compile the steps just as they are written, with none of the rewriting
+            that makes them fast. Under `jax.disable_jit` they are taken from Python instead.
 
     >>> import jax, sajax
     >>> def operator(x, key):
@@ -81,27 +82,26 @@ def run(
     params, key = validation.as_start(params), validation.as_key(key)
     if replications is not None:
         replications = validation.integer("replications", replications)
-    job = Traceable.of(Job(optimizer, oracle, record))
-    needs = profile(job, params, key)
-    plan = needs.plan
+    program = Program(Job(optimizer, oracle, record), params, key)
+    plan = program.plan
     limit = Limit.of(plan, steps, budget)
     steps = limit.steps
-    marks = choose_marks(marks, steps, (replications or 1) * needs.record_bytes)
+    marks = choose_marks(marks, steps, (replications or 1) * program.record_bytes)
     stopper = None if tolerance is None else Stopper(tolerance, level)
     if stopper is not None:
-        stopper.check_fits(jax.eval_shape(lambda x: Carry.start(optimizer, x), params))
+        stopper.check_fits(program.carry)
     if replications is not None:
         _check_lockstep(tolerance, checkpoint, resume)
 
-    if needs.is_traced or trees.is_traced((job, params, key)) or _under_jit():
+    if program.is_traced:
         if checkpoint is not None or resume is not None:
             raise ValueError("`checkpoint` and `resume` do not work under `jit`, `vmap` or `grad`.")
         if stopper is not None:
             raise ValueError("`tolerance` does not work under `jit`, `vmap` or `grad`.")
-        outcome, records = run_traced(job.get(), plan, params, key, steps, replications, marks)
+        outcome, records = run_traced(program, steps, replications, marks, plain)
         trace = Trace.of(records, marks, plan, replications is not None)
         return RunResult(outcome, trace, steps, plan.observations(steps), replications)
-    runner = OracleRunner(job, needs, params, key, replications, checkpoint is not None)
+    runner = OracleRunner(program, replications, checkpoint is not None, plain)
     loop = Loop(runner, marks, checkpoint, checkpoint_interval, runner.hosts)
     loop.begin(limit, resume)
     with loop.working(lambda: loop.result(RunResult)):
@@ -126,8 +126,3 @@ def _check_lockstep(tolerance: Any, checkpoint: Any, resume: Any) -> None:
             "Replications that stop at a `tolerance` take no `checkpoint`, and cannot be resumed. "
             "A single run can."
         )
-
-
-def _under_jit() -> bool:
-    """Whether a caller's `jit` is tracing this call, although no argument depends on its own."""
-    return trees.is_traced(jax.device_put(np.int32(0)))

@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.core import trees
+from sajax.core import compiling, trees
+from sajax.core.computation import Computation
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.identity import identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
-from sajax.drivers.engine.layout import Layout
-from sajax.drivers.engine.replicas import Replicas
+from sajax.drivers.engine.profile import profile
+from sajax.drivers.engine.replicas import replicas_of
 from sajax.drivers.hosts import Hosts
-from sajax.drivers.job import Carry, Job, Outcome
+from sajax.drivers.job import Outcome
 from sajax.drivers.loop import Records, Work
-from sajax.drivers.profile import Profile
-from sajax.drivers.traceable import Traceable
+from sajax.drivers.program import Program, is_eager
 
 CHUNK_SECONDS = 0.25
 # Nothing is known of an oracle's speed at first, so chunks start short.
@@ -35,26 +35,20 @@ class OracleRunner:
     """
 
     def __init__(
-        self,
-        job: Traceable[Job],
-        needs: Profile,
-        params: Params,
-        key: jax.Array,
-        replications: int | None,
-        is_saved: bool,
+        self, program: Program, replications: int | None, is_saved: bool, plain: bool = False
     ) -> None:
-        self.plan, self.replications = needs.plan, replications
-        self._job, self._params = job, params
-        optimizer, _, record = job.get()
+        self.plan, self.replications, self._program = program.plan, replications, program
+        params, key = program.params, program.key
+        optimizer, record = program.job.optimizer, program.job.record
         self._identity = identify(
             params, key, driver="run", replications=replications, optimizer=optimizer, record=record
         )
-        if is_saved and not needs.has_effects:  # Or the oracle would count one call too many.
-            sample = np.nan_to_num(np.asarray(_sample(job, params, key))).tolist()
+        # An oracle that calls Python would count one call too many.
+        if is_saved and not is_eager() and not profile(program).calls_out:
+            sample = np.nan_to_num(np.asarray(_sample(program.oracle, params, key))).tolist()
             self._identity[f"oracle (jax {jax.__version__}, {jax.default_backend()})"] = sample
-        layout = Layout.choose(replications or 1, needs, params)
-        self.hosts = Hosts((layout.mesh is not None or is_saved) and jax.process_count() > 1)
-        self._replicas = Replicas(job, needs.plan, key, replications, layout)
+        self._replicas = replicas_of(program, replications, plain)
+        self.hosts = Hosts((self._replicas.spans_devices or is_saved) and jax.process_count() > 1)
         self._replicas.start(params)
         self._count: int | None = 0
 
@@ -70,12 +64,11 @@ class OracleRunner:
         return Origin(self._identity)
 
     def record_shapes(self) -> Any:
-        job = self._job.get()
-        return jax.eval_shape(lambda x: jax.device_put(job.recorded(x)), self._carry_shapes())
+        return self._program.record.shapes(self._program.carry)
 
     def load(self, snapshot: Snapshot, marks: Sequence[int]) -> Records:
         copies = () if self.replications is None else (self.replications,)
-        self._replicas.load(snapshot.tree("carry", self._carry_shapes(), copies))
+        self._replicas.load(snapshot.tree("carry", self._program.carry, copies))
         self._count = snapshot.steps
         return {}
 
@@ -98,13 +91,10 @@ class OracleRunner:
             count, first_mark = end, next_mark
             yield dict(zip(passed, records, strict=True))
 
-    def _carry_shapes(self) -> Carry:
-        return jax.eval_shape(lambda x: Carry.start(self._job.get().optimizer, x), self._params)
 
-
-@jax.jit
-def _sample(job: Traceable[Job], params: Params, key: jax.Array) -> jax.Array:
+@compiling.jit
+def _sample(oracle: Computation, params: Params, key: jax.Array) -> jax.Array:
     """Two numbers from one observation at the start, which tell most oracles apart."""
-    value = job.get().oracle(params, key)
+    value = oracle(params, key)
     total = sum(jnp.sum(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(value))
     return jnp.stack([trees.magnitude(value), total])

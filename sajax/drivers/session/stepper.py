@@ -12,16 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
-from sajax.core import precision, trees, validation, vectors
+from sajax.core import compiling, precision, trees, validation, vectors
+from sajax.core.computation import Computation
 from sajax.core.observers import Probes
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.identity import is_key
 from sajax.drivers.hosts import cpu, on_cpu
-from sajax.drivers.job import Carry, Outcome, step_with_observer
-from sajax.drivers.plan import Plan, trace_plan
+from sajax.drivers.job import Carry, Outcome, start_carry, step_with_observer
+from sajax.drivers.plan import plan_for
 from sajax.drivers.session.values import Told
-from sajax.drivers.traceable import Traceable
 
 T = TypeVar("T")
 Leaves: TypeAlias = list[Any]
@@ -61,30 +62,25 @@ class Stepper:
         self._size, self._x64 = trees.size(params), jnp.result_type(float) == np.float64
         self._dtypes = precision.widest_dtype(params), np.dtype(jnp.result_type(float))
         self._secret = np.asarray(jax.random.key_data(key))
-        traceable = Traceable.of(optimizer)
-        leaves, self._structure = jax.tree.flatten((traceable, self._secret))
-        self._settings = self.to_device(leaves)
+        self._optimizer = optimizer
         with on_cpu(self._x64):
-            # The start is concrete here, so that a method can check it against its bounds.
-            jax.eval_shape(lambda: optimizer.init(params))
-            arguments = (
-                jax.tree.unflatten(self._structure, self._settings)[0],
-                jax.device_put(params, cpu()),
-            )
-            self.plan, self.shapes = _start.eval_shape(*arguments)
+            self.plan = plan_for(optimizer, params)
+            if self.plan.keyword != "value_fn":
+                raise ValueError(_TAKES_GRADIENTS)
             self.check_size(0)
-            self.first = self.to_device(to_host(_start(*arguments)[1]))
-        traceable.settle()
+            start = Computation.of(Partial(start_carry, optimizer), params, name="optimizer")
+            self.shapes = start.shapes(params)
+            arguments = jax.device_put((start, params), cpu())
+            self.first = self.to_device(to_host(compiling.jit(Computation.__call__)(*arguments)))
         self._programs: dict[int, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # JAX would unpickle its own float64 arrays as float32.
-        on_host = {"_settings": to_host(self._settings), "first": to_host(self.first)}
-        return vars(self) | on_host | {"_programs": {}}
+        return vars(self) | {"first": to_host(self.first), "_programs": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._settings, self.first = self.to_device(self._settings), self.to_device(self.first)
+        self.first = self.to_device(self.first)
 
     def check_size(self, stage: int) -> None:
         """Refuse a stage whose batch would not fit in memory."""
@@ -105,9 +101,9 @@ class Stepper:
         told = Told.of(
             np.zeros(self.plan.costs[stage]) if values is None else values, *self._dtypes
         )
-        program = self._programs.get(stage) or self._prepare(stage)
+        program = self._programs.get(stage) or self._prepare(stage, carry, header, told)
         with jax.enable_x64(self._x64):
-            carry, points, seeds = program(self._settings, carry, header, told)
+            carry, points, seeds = program(carry, header, told)
         return carry, Batch(np.asarray(points), np.asarray(seeds))
 
     def seeds(self, first: int, count: int) -> np.ndarray:
@@ -132,9 +128,16 @@ class Stepper:
     def _as_carry(self, leaves: Leaves) -> Carry:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), leaves)
 
-    def _prepare(self, stage: int) -> Callable[..., Any]:
+    def _prepare(self, stage: int, carry: Leaves, *told: Any) -> Callable[..., Any]:
+        """Compile ahead, or the structures would be compared at every step."""
         self.check_size(stage)
-        self._programs[stage] = _program(self._structure, jax.tree.structure(self.shapes), stage)
+        with on_cpu(self._x64):
+            step = Partial(_turn, self._optimizer, self._secret, stage)
+            turn = Computation.of(step, self.shapes, *told, name="optimizer")
+            arrays, structure = self.to_device(to_host(turn)), jax.tree.structure(self.shapes)
+            flat = compiling.jit(_flat_turn, static_argnums=(0, 1))
+            compiled = flat.lower(turn.code, structure, arrays, carry, *told).compile()
+        self._programs[stage] = functools.partial(compiled, arrays)
         return self._programs[stage]
 
 
@@ -143,33 +146,16 @@ def to_host(tree: T) -> T:
 
 
 @jax.jit
-def _start(
-    traceable: Traceable[optax.GradientTransformation], params: Params
-) -> tuple[Plan, Carry]:
-    plan = trace_plan(traceable.get(), params)
-    if plan.keyword != "value_fn":
-        raise ValueError(_TAKES_GRADIENTS)
-    return plan, Carry.start(traceable.get(), params)
-
-
-@jax.jit
 def _verdict(carry: Carry) -> tuple[Params, jax.Array]:
     return carry.solution(), carry.status_code()
 
 
-@functools.lru_cache(maxsize=256)
-def _program(settings: Any, carry: Any, stage: int) -> Callable[..., Any]:
-    """As static arguments, the two structures would be hashed at every step."""
-
-    def turn(setting_leaves: Leaves, carry_leaves: Leaves, header: jax.Array, told: Told) -> Any:
-        traceable, secret = settings.unflatten(setting_leaves)
-        return _turn(traceable.get(), secret, carry.unflatten(carry_leaves), stage, header, told)
-
-    return jax.jit(turn)
+def _flat_turn(code: Any, structure: Any, arrays: Leaves, carry: Leaves, *told: Any) -> Any:
+    return Computation(arrays, code)(structure.unflatten(carry), *told)
 
 
 def _turn(
-    optimizer: Any, secret: jax.Array, carry: Carry, stage: int, header: jax.Array, told: Told
+    optimizer: Any, secret: jax.Array, stage: int, carry: Carry, header: jax.Array, told: Told
 ) -> tuple[Leaves, jax.Array, jax.Array]:
     key = jax.random.wrap_key_data(secret, impl=validation.GENERATOR)
 

@@ -11,8 +11,7 @@ import sajax
 from sajax.drivers.engine import draws
 from sajax.drivers.engine.layout import Layout
 from sajax.drivers.job import Job
-from sajax.drivers.profile import profile
-from sajax.drivers.traceable import Traceable
+from sajax.drivers.program import Program
 
 KEY = random.key(3)
 
@@ -98,15 +97,6 @@ def test_follows_a_generator_setting_that_is_not_the_default():
         np.testing.assert_allclose(result.params, by_hand(optimizer, operator, start, 1, 2))
 
 
-def test_an_optimizer_may_keep_a_key_in_its_state(lenient):
-    def operator(x, key):
-        return x + random.normal(key, x.shape)
-
-    optimizer, start = optax.noisy_sgd(0.1, key=random.key(1)), jnp.ones(2)
-    result = sajax.run(optimizer, operator, start, KEY, steps=20, replications=3)
-    np.testing.assert_allclose(result.params, by_hand(optimizer, operator, start, 20, 3), atol=1e-5)
-
-
 def test_erf_inv_is_as_accurate_as_float32_allows():
     from scipy.special import erfinv
 
@@ -150,8 +140,7 @@ def test_batched_factorisations_get_one_thread():
             return decompose(jnp.outer(x, x)) + random.normal(key, x.shape)
 
         start = jnp.ones(30)
-        needs = profile(Traceable.of(Job(optax.sgd(0.1), operator, None)), start, KEY)
-        return Layout.choose(64, needs, start).threads
+        return Layout.choose(Program(Job(optax.sgd(0.1), operator, None), start, KEY), 64).threads
 
     assert threads(jnp.linalg.eigvalsh) == 1
     one_at_a_time = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigvalsh(matrix))

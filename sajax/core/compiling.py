@@ -1,0 +1,79 @@
+"""`jax.jit`, as sajax uses it for everything that holds a user's code or sums over data."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from sajax.core import trees
+
+# In jaxlib 0.10.2 this pass fuses a matrix product into a sum, and at some shapes gets that wrong.
+_UNSOUND_PASS = "dot-library-rewriter"
+
+_jitted: dict[Any, Any] = {}
+
+
+def under_jit() -> bool:
+    """Whether a caller's `jit` is tracing this call, even if no argument depends on its own."""
+    return trees.is_traced(jax.device_put(np.int32(0)))
+
+
+def cpu_options(options: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+    """Options for XLA that keep its results right. Only an outermost `jit` can take any."""
+    if jax.default_backend() != "cpu" or under_jit():
+        return None
+    options, name = dict(options or {}), "xla_disable_hlo_passes"
+    return options | {name: ",".join(filter(None, (options.get(name), _UNSOUND_PASS)))}
+
+
+@dataclasses.dataclass(frozen=True)
+class Jit:
+    """A jitted function whose arguments may be `Computation`s. Build it with `jit`."""
+
+    function: Callable[..., Any]
+    static_argnums: tuple[int, ...]
+    options: tuple[tuple[str, Any], ...]
+
+    def __call__(self, *args: Any) -> Any:
+        return self._for(args)(*args)
+
+    def lower(self, *args: Any) -> jax.stages.Lowered:
+        return self._for(args).lower(*args)
+
+    def eval_shape(self, *args: Any) -> Any:
+        with jax.disable_jit(False):
+            return self._for(args).eval_shape(*args)
+
+    def _for(self, args: Any) -> Any:
+        """The `jax.jit` to use. One for code that holds a user's data ends with their function."""
+        parts = jax.tree.leaves(args, is_leaf=lambda node: bool(_owners(node)))
+        owners = [ref() for part in parts for ref in _owners(part)]
+        owners = [owner for owner in owners if owner is not None]
+        options = cpu_options(dict(self.options))
+        key = self, options is None, *map(id, owners)
+        if (jitted := _jitted.get(key)) is None:
+            # JAX's caches last as long as the function, so each gets one of its own.
+            function = functools.update_wrapper(functools.partial(self.function), self.function)
+            jitted = jax.jit(function, static_argnums=self.static_argnums, compiler_options=options)
+            _jitted[key] = jitted
+            for owner in owners:
+                weakref.finalize(owner, _jitted.pop, key, None)
+        return jitted
+
+
+def _owners(node: Any) -> tuple[weakref.ref[Any], ...]:
+    """Those of a `Computation`, or of its code."""
+    return getattr(getattr(node, "code", node), "owners", ())
+
+
+def jit(
+    function: Callable[..., Any],
+    static_argnums: tuple[int, ...] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Jit:
+    """`jax.jit` of a module's function, with any further `options` for XLA's CPU compiler."""
+    return Jit(function, static_argnums, tuple((options or {}).items()))

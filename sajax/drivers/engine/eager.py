@@ -1,0 +1,65 @@
+"""Replications taken one by one and a step at a time, as a user's own Python loop would."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sajax.core import compiling
+from sajax.core.types import Params
+from sajax.drivers.job import Carry, Outcome, replication_keys, start_carry
+from sajax.drivers.program import Program
+
+
+class EagerReplicas:
+    """`Replicas` for `jax.disable_jit` and `jax.debug_nans`, which must see the user's own code."""
+
+    spans_devices = False
+
+    def __init__(self, program: Program, replications: int | None) -> None:
+        self._job, self._plan, self._replications = program.job, program.plan, replications
+        self._numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
+        self._keys = replication_keys(program.key, self._numbers)
+        self._carries: list[Carry] = []
+        self._steps: dict[int, Any] = {}
+
+    def start(self, params: Params) -> None:
+        self._unstack(start_carry(self._job.optimizer, params).replicated(self._numbers))
+
+    def load(self, carry: Carry) -> None:
+        carry = jax.device_put(carry)
+        self._unstack(carry.replicated(None) if self._replications is None else carry)
+
+    def prepare(self, stage: int) -> None:
+        if stage not in self._steps:
+            step = functools.partial(self._job.step, self._plan, stage)
+            self._steps[stage] = jax.jit(step, compiler_options=compiling.cpu_options())
+
+    def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
+        self.prepare(stage)
+        carries, records = self._carries, []
+        for stop in stops:
+            for _ in range(int(carries[0].count), stop):
+                carries = list(map(self._steps[stage], carries, self._keys))
+            if stop in marks:
+                records.append(
+                    self._stack([each.recorded(self._job.record) for each in carries], np)
+                )
+        self._carries = carries
+        return records
+
+    def outcome(self) -> Outcome:
+        outcomes = [Outcome(each, each.solution(), each.status_code()) for each in self._carries]
+        return self._stack(outcomes, jnp)
+
+    def _unstack(self, batch: Carry) -> None:
+        rows = range(len(self._keys))
+        self._carries = [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in rows]
+
+    def _stack(self, parts: list[Any], xp: Any) -> Any:
+        if self._replications is None:
+            return jax.tree.map(xp.asarray, parts[0])
+        return jax.tree.map(lambda *leaves: xp.stack(leaves), *parts)

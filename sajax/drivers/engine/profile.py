@@ -1,0 +1,73 @@
+"""What a run will take, read from the trace of one step."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from sajax.core import compiling, jaxprs, trees
+from sajax.core.computation import Computation
+from sajax.drivers.engine import hints
+from sajax.drivers.engine.graph import Graph, equations, widest
+from sajax.drivers.engine.primitives import THREADED
+from sajax.drivers.job import Carry
+from sajax.drivers.program import Program
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The needs of one replication.
+
+    Attributes:
+        step_scalars: The size of the widest array in a step.
+        multiplies_matrices: Whether a step has a product with a matrix that is not tiny.
+        uses_threads: Whether steps hand batches to a library that spreads them over the cores.
+        is_sharded: Whether the user has spread the parameters or the data over devices.
+        calls_out: Whether a step calls back to Python, and so would show if it were run idly.
+    """
+
+    step_scalars: int
+    multiplies_matrices: bool
+    uses_threads: bool
+    is_sharded: bool
+    calls_out: bool
+
+
+def profile(program: Program) -> Profile:
+    step, record, costs = program.step(0), program.record, program.plan.costs
+    needs = compiling.jit(_profile).eval_shape(step, record, program.carry, program.key)
+    return dataclasses.replace(
+        needs,
+        step_scalars=needs.step_scalars * max(costs) // costs[0],
+        is_sharded=needs.is_sharded or _spans_devices((step, record, program.params)),
+    )
+
+
+def _profile(step: Computation, record: Computation, carry: Carry, key: jax.Array) -> Profile:
+    graph = Graph.trace(lambda *args: (after := step(*args), record(after)), carry, key)
+    return Profile(
+        step_scalars=widest(graph.operations),
+        multiplies_matrices=hints.multiplies_matrices(graph.operations),
+        uses_threads=bool(_library_calls(graph)) and _batches_them(step, carry, key),
+        is_sharded=_spans_devices(graph.constants),
+        calls_out=any(jaxprs.calls_out(operation.equation) for operation in graph.operations),
+    )
+
+
+def _spans_devices(tree: object) -> bool:
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
+    return any(len(x.sharding.device_set) > 1 for x in arrays if not trees.is_traced(x))
+
+
+def _library_calls(graph: Graph) -> list[Any]:
+    return [each for each in equations(graph.operations) if each.primitive.name in THREADED]
+
+
+def _batches_them(step: Computation, carry: Carry, key: jax.Array) -> bool:
+    """Through `linalg`, a library sees one matrix at a time, and needs no other thread."""
+    batch = jax.vmap(lambda: (carry, key), axis_size=2)()
+    calls = _library_calls(Graph.trace(jax.vmap(lambda *args: step(*args)), *batch))
+    return any(
+        call.primitive.name in ("fft", "ffi_call") or call.invars[0].aval.ndim > 2 for call in calls
+    )
