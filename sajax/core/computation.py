@@ -75,7 +75,7 @@ class Computation:
         with jax.disable_jit(False):
             code, constants = _trace_steadily(untraced, arrays, examples, foreign, name)
         if code.fingerprint.holds_data:
-            code.owners = (*owners, *_weakly(foreign))
+            code.belong_to([*(ref() for ref in owners), *foreign])
         return cls([*constants, *arrays], code)
 
     def __call__(self, *args: Any) -> Any:
@@ -126,6 +126,13 @@ class _Traced:
         self._key = self.fingerprint, jax.tree.structure(result)
         self._hash = hash(self._key)
 
+    def belong_to(self, functions: list[Any]) -> None:
+        """Let go of the jaxpr when one of these goes. Some of JAX's caches keep their keys long."""
+        release = functools.partial(_release, weakref.ref(self))
+        for function in functions:
+            with contextlib.suppress(TypeError):  # It takes no weak reference.
+                self.owners += (weakref.ref(function, release),)
+
     def __hash__(self) -> int:
         return self._hash
 
@@ -157,6 +164,11 @@ class _Traced:
 
 
 _Code = _Untraced | _Traced
+
+
+def _release(reference: weakref.ref[_Traced], _: Any) -> None:
+    if (code := reference()) is not None:
+        code.__dict__ = {"_hash": code._hash, "_key": object(), "owners": ()}
 
 
 def _fit(value: Any, like: Any) -> Any:
@@ -203,12 +215,6 @@ def _foreign(node: Any) -> Iterator[Any]:
 
 def _is_own(definition: Any) -> bool:
     return (getattr(definition, "__module__", None) or "").startswith("sajax.")
-
-
-def _weakly(objects: list[Any]) -> Iterator[weakref.ref[Any]]:
-    for each in objects:
-        with contextlib.suppress(TypeError):
-            yield weakref.ref(each)
 
 
 def _trace(function: _Untraced, arrays: list[Any], examples: Any) -> tuple[_Traced, list[Any]]:

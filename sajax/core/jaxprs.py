@@ -162,5 +162,5 @@ class _Reader:
             self.has_constants |= inner.has_constants
             return inner.text
         self.objects.append(value)
-        self.holds_data |= callable(value)
+        self.holds_data |= callable(value) and not isinstance(value, jax.sharding.Mesh)
         return type(value)

@@ -1,5 +1,6 @@
 """Checks and conversions of what users pass. Traced values cannot be read, and pass unchecked."""
 
+import itertools
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -113,9 +114,10 @@ def require_params(params: Params, method: str) -> None:
         raise ValueError(f"`{method}` needs the parameters: call `update(updates, state, params)`.")
 
 
-def require_floats(params: Params, method: str) -> None:
+def require_floats(params: Params, method: str, free: list[bool] | None = None) -> None:
     """Refuse a leaf, such as a count or a key, whose average would mean nothing."""
-    for path, leaf in jax.tree.leaves_with_path(params):
+    leaves = jax.tree.leaves_with_path(params)
+    for path, leaf in leaves if free is None else itertools.compress(leaves, free):
         if not jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating):
             raise TypeError(
                 f"`{method}` takes floats, and `params{jax.tree_util.keystr(path)}` is {dtype}. "

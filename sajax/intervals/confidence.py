@@ -91,7 +91,7 @@ class Confidence:
     def init(self, params: Params) -> ConfidenceState:
         if trees.size(self.mask.take(params)) == 0:
             raise ValueError("`mask` leaves no parameter free. True marks a free leaf.")
-        validation.require_floats(self.mask.take(params), "confidence")
+        validation.require_floats(params, "confidence", self.mask.is_free(params))
         point = as_vector(self.mask.take(params))
         flags = [jnp.array(True) if free else None for free in self.mask.is_free(params)]
         return ConfidenceState(

@@ -84,7 +84,7 @@ def test_an_rbg_key_gives_the_path_of_a_loop_over_step_keys():
 
     key = jax.random.key(0, impl="rbg")
     result = sajax.run(sajax.robbins_monro(1.0), oracle, 0.0, key, steps=3)
-    assert result.params == pytest.approx(-oracle(0.0, sajax.step_key(key, 2)), abs=1e-5)
+    assert abs(result.params + oracle(0.0, sajax.step_key(key, 2))) < 1e-5
 
 
 def test_a_callback_is_called_once_for_each_observation_and_from_one_thread():

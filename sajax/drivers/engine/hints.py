@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
 
 from sajax.drivers.engine.graph import Operation, equations, widest
 from sajax.drivers.engine.primitives import SELF_CONTAINED
@@ -56,7 +57,16 @@ def stored(value: T) -> T:
 
 def one_kernel(function: Callable[[T], T], value: T) -> T:
     """Compile a loop into one function. XLA would dispatch each operation, at some 30 ns."""
-    return _call(function, value, inlineable="false", xla_cpu_small_call="true")
+    closed, result = jax.make_jaxpr(lambda value: function(value), return_shape=True)(value)
+
+    # XLA aborts the process if such a call has an input that it finds no use for. So return them.
+    def with_inputs(inputs: Any) -> Any:
+        whole = core.jaxpr_as_fun(core.ClosedJaxpr(closed.jaxpr, inputs[0]))
+        return whole(*jax.tree.leaves(inputs[1])), inputs[0]
+
+    inputs = list(closed.consts), value
+    leaves, _ = _call(with_inputs, inputs, inlineable="false", xla_cpu_small_call="true")
+    return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
 
 def _call(function: Callable[[T], T], value: T, **attributes: str) -> T:

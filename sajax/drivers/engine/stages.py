@@ -54,8 +54,9 @@ class Stages:
         leaves, structure = jax.tree.flatten(carry)
         params = jax.tree.leaves(jax.tree.unflatten(structure, state).params)
         counters = {name for name, leaf in zip(state, leaves, strict=True) if _is_counter(leaf)}
+        keys = {name for name, leaf in zip(state, leaves, strict=True) if _may_be_key(leaf)}
 
-        varying = _ever_downstream(graph, following, {key_name, *params})
+        varying = _ever_downstream(graph, following, {key_name, *params, *keys})
         clock = counters - _ever_downstream(graph, following, {key_name, *state} - counters)
         waiting = graph.downstream(set(state) - clock, lambda op: op.must_wait)
         early = graph.downstream([key_name, *clock]) - waiting
@@ -90,7 +91,12 @@ def _ever_downstream(graph: Graph, following: dict[Name, Name], sources: set[Nam
 
 
 def _is_counter(leaf: Any) -> bool:
-    return leaf.shape == () and jnp.issubdtype(leaf.dtype, jnp.integer)
+    return leaf.shape == () and jnp.issubdtype(leaf.dtype, jnp.signedinteger)
+
+
+def _may_be_key(leaf: Any) -> bool:
+    """Such a leaf may differ between replications from the start."""
+    return leaf.dtype == jnp.uint32 or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _is_free(operation: Operation) -> bool:
