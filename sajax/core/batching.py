@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from sajax.core import compiling
+
 BATCH_SCALARS = 2**18
 """The most scalars that one vectorised batch holds, unless a single item is larger."""
 # Longer sums go in two levels, as a million float32 terms in a row end up 1% off.
@@ -41,11 +43,16 @@ def sum_range(item: Callable[[jax.Array], Any], count: int, item_size: int) -> A
     return jax.tree.map(jnp.add, total, block(count - rest, rest)) if rest else total
 
 
+def _sum_rows(terms: jax.Array) -> jax.Array:
+    """Under a caller's `jit` only this keeps XLA from the unsound fusion that `compiling` names."""
+    return (compiling.stored(terms) if terms.dtype == jnp.float64 else terms).sum(0)
+
+
 def _sum_in_a_row(item: Callable[[jax.Array], Any], count: int, item_size: int) -> Any:
     if count == 1:
         return item(jnp.int32(0))
     if count <= _batch_size(item_size):
-        return jax.tree.map(lambda leaf: leaf.sum(0), map_range(item, count, item_size))
+        return jax.tree.map(_sum_rows, map_range(item, count, item_size))
 
     def add(total: Any, index: jax.Array) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, total, item(index)), None

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from sajax.core import trees
+
+T = TypeVar("T")
 
 # In jaxlib 0.10.2 this pass fuses a matrix product into a sum, and at some shapes gets that wrong.
 _UNSOUND_PASS = "dot-library-rewriter"
@@ -28,6 +31,24 @@ def cpu_options(options: Mapping[str, Any] | None = None) -> dict[str, Any] | No
         return None
     options, name = dict(options or {}), "xla_disable_hlo_passes"
     return options | {name: ",".join(filter(None, (options.get(name), _UNSOUND_PASS)))}
+
+
+def stored(value: T) -> T:
+    """Have `value` computed into memory, once. XLA would fuse across a mere barrier."""
+    return marked_call(jax.lax.optimization_barrier, value, inlineable="false")
+
+
+def marked_call(function: Callable[[T], T], value: T, **attributes: str) -> T:
+    """Call a function with attributes for XLA's CPU compiler. Other backends get none."""
+    if jax.default_backend() != "cpu":
+        return function(value)
+
+    def body(value: T) -> T:  # The attributes are for the call, and not for what is in it.
+        with set_xla_metadata(**dict.fromkeys(attributes, "")):
+            return function(value)
+
+    with set_xla_metadata(**attributes):
+        return jax.jit(body)(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +74,7 @@ class Jit:
         parts = jax.tree.leaves(args, is_leaf=lambda node: bool(_owners(node)))
         owners = [ref() for part in parts for ref in _owners(part)]
         owners = [owner for owner in owners if owner is not None]
-        options = cpu_options(dict(self.options))
+        options = None if trees.is_traced(args) else cpu_options(dict(self.options))
         key = self, options is None, *map(id, owners)
         if (jitted := _jitted.get(key)) is None:
             # JAX's caches last as long as the function, so each gets one of its own.

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import sajax
 from sajax import analysis, plot
+from tests.faults.common import compilations
 
 BOWL = sajax.problems.with_noise(lambda x: (x**2).sum(), [3.0, 4.0], [0.0, 0.0], sigma=0.0)
 NOISY = sajax.problems.with_noise(lambda x: (x**2).sum(), [3.0, 4.0], [0.0, 0.0], sigma=0.5)
@@ -114,17 +115,14 @@ def test_the_best_gain_is_not_a_lucky_survivor():
     assert (swept.mean.tolist(), swept.failed.tolist(), swept.best) == ([4, 1], [0, 1], {"a": 1})
 
 
-def test_a_sweep_is_traced_once_for_any_gains():
-    traced = []
-
-    def method(step_size):
-        traced.append(sajax.core.trees.is_traced(step_size))
-        return sajax.robbins_monro(step_size)
-
+def test_a_sweep_is_compiled_once_for_any_gains():
     for steps in ([0.1, 0.2, 0.3], [0.25, 0.5, 1.0]):
-        swept = sajax.sweep(method, {"step_size": steps}, BOWL, 0, budget=1, replications=1)
+        with compilations() as compiled:
+            swept = sajax.sweep(
+                sajax.robbins_monro, {"step_size": steps}, BOWL, 0, budget=1, replications=1
+            )
         assert_allclose(swept.mean, 25 * (1 - 2 * np.array(steps)) ** 2, atol=1e-5)
-    assert sum(traced) == 1
+    assert not compiled
 
 
 @pytest.mark.parametrize("width", [[1.0, -1.0], [], [[1.0]], [np.nan]])

@@ -1,5 +1,6 @@
 """One family of problems, with all its numbers traced, so that each method compiles once."""
 
+import contextlib
 import functools
 from typing import NamedTuple
 
@@ -30,6 +31,21 @@ def seeded(examples):
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets an item for each program that XLA compiles meanwhile."""
+    events = []
+
+    def listen(event, duration, **_):
+        if is_open and event.endswith("backend_compile_duration"):
+            events.append(duration)
+
+    is_open = True
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    is_open = False
 
 
 def named(*names):

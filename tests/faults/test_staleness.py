@@ -1,6 +1,5 @@
 """What is compiled is what the user's functions compute now, and it keeps none of their data."""
 
-import contextlib
 import dataclasses
 import gc
 import itertools
@@ -19,25 +18,13 @@ from jax.tree_util import Partial
 import sajax
 from sajax.core import compiling
 from sajax.core.computation import Computation
+from tests.faults.common import compilations
 
 ONE_STEP = sajax.robbins_monro(1.0)
 
 
 def root(oracle, optimizer=ONE_STEP, **options):
     return sajax.run(optimizer, oracle, np.zeros(2), 0, steps=1, marks=0, **options).params[0]
-
-
-@contextlib.contextmanager
-def compilations():
-    events = []
-
-    def listen(event, duration, **_):
-        events.extend([event] if event.endswith("backend_compile_duration") and listening else [])
-
-    listening = True
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    listening = False
 
 
 class Settings:

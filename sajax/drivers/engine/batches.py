@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sajax.core import compiling
 from sajax.core.validation import GENERATOR
 from sajax.drivers.engine import draws, hints
 from sajax.drivers.engine.graph import Name, Operation
@@ -45,7 +46,7 @@ def evaluate(
         else:
             results = operation.apply(*args)
         if hints.may_be_miscompiled(operation):
-            results = hints.stored(results)
+            results = compiling.stored(results)
         values |= zip(operation.outputs, results, strict=True)
     return {name: _as_keys(value) for name, value in values.items()}
 
@@ -124,7 +125,7 @@ class _Batcher:
         key_shape = operation.operand.shape
         words = keys if isinstance(keys, _Words) else _words(keys)
         if math.prod(shape) > 2 * math.prod(key_shape):
-            words = hints.stored(words)  # Or XLA derives a key for each counter.
+            words = compiling.stored(words)  # Or XLA derives a key for each counter.
         if data is None:
             indices = jax.lax.iota(jnp.uint32, math.prod(params["shape"])).reshape(params["shape"])
             counters = self._spread(indices, shape, range(len(key_shape), len(shape)))
@@ -136,7 +137,7 @@ class _Batcher:
         if params["bit_width"] == 64:
             return Batch((high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64))
         # Stored, because one consumer that XLA cannot vectorise would slow down the whole hash.
-        return Batch(hints.stored((high ^ low).astype(f"uint{params['bit_width']}")))
+        return Batch(compiling.stored((high ^ low).astype(f"uint{params['bit_width']}")))
 
 
 def _note_batched(flags: list[bool], values: list[Any], batched_value: Any) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
+from sajax.core import compiling
 from sajax.drivers.engine.graph import Operation, equations, widest
 from sajax.drivers.engine.primitives import SELF_CONTAINED
 
@@ -50,13 +50,10 @@ def may_be_miscompiled(operation: Operation) -> bool:
     return is_double and multiplies_matrices([operation])
 
 
-def stored(value: T) -> T:
-    """Have `value` computed into memory, once. XLA would fuse across a mere barrier."""
-    return _call(jax.lax.optimization_barrier, value, inlineable="false")
-
-
 def one_kernel(function: Callable[[T], T], value: T) -> T:
     """Compile a loop into one function. XLA would dispatch each operation, at some 30 ns."""
+    if jax.default_backend() != "cpu":
+        return function(value)
     closed, result = jax.make_jaxpr(lambda value: function(value), return_shape=True)(value)
 
     # XLA aborts the process if such a call has an input that it finds no use for. So return them.
@@ -65,17 +62,7 @@ def one_kernel(function: Callable[[T], T], value: T) -> T:
         return whole(*jax.tree.leaves(inputs[1])), inputs[0]
 
     inputs = list(closed.consts), value
-    leaves, _ = _call(with_inputs, inputs, inlineable="false", xla_cpu_small_call="true")
+    leaves, _ = compiling.marked_call(
+        with_inputs, inputs, inlineable="false", xla_cpu_small_call="true"
+    )
     return jax.tree.unflatten(jax.tree.structure(result), leaves)
-
-
-def _call(function: Callable[[T], T], value: T, **attributes: str) -> T:
-    if jax.default_backend() != "cpu":
-        return function(value)
-
-    def body(value: T) -> T:  # The attributes are for the call, and not for what is in it.
-        with set_xla_metadata(**dict.fromkeys(attributes, "")):
-            return function(value)
-
-    with set_xla_metadata(**attributes):
-        return jax.jit(body)(value)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 
+from sajax.core import compiling
 from sajax.drivers.engine import hints
 from sajax.drivers.engine.batches import Batch, evaluate
 from sajax.drivers.engine.graph import Name, widest
@@ -158,7 +159,7 @@ class _Block:
                 inputs[name] = Batch(jnp.moveaxis(repeated, 0, self.draw_axis))
         # Fused into the draws, the index arithmetic of a repeat would keep them from vectorising.
         batches = {name: value for name, value in inputs.items() if isinstance(value, Batch)}
-        inputs |= hints.stored(batches)
+        inputs |= compiling.stored(batches)
         return evaluate(self.stages.draws, inputs, self.draw_axis)
 
     def _drawn(self, draw: Batch, i: jax.Array) -> Any:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.core import compiling
 from sajax.core.computation import Computation
 from sajax.drivers.engine import loop
 from sajax.drivers.job import Carry, Outcome, replication_keys
@@ -27,15 +26,6 @@ def run_traced(
     The steps are cut into about √steps pieces, each computed again on the way back. So reverse
     mode keeps √steps states and not all of them.
     """
-    whole = functools.partial(_run, program, steps, replications, marks, plain)
-    # Under `vmap` or `grad` alone it is still sajax that compiles.
-    options = compiling.cpu_options()
-    return whole() if options is None else jax.jit(whole, compiler_options=options)()
-
-
-def _run(
-    program: Program, steps: int, replications: int | None, marks: Sequence[int], plain: bool
-) -> tuple[Outcome, Any]:
     numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
     keys, plan = replication_keys(program.key, numbers), program.plan
     carry = program.start(program.params).replicated(numbers)
