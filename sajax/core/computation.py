@@ -142,7 +142,8 @@ class _Traced:
     def __call__(self, arrays: list[Any], *args: Any) -> Any:
         inputs = [*arrays, *jax.tree.leaves(args)]
         inputs = [_fit(*pair) for pair in zip(inputs, self.jaxpr.in_avals, strict=True)]
-        return jax.tree.unflatten(self._key[1], self._function(*inputs))
+        # A result that is a literal comes back as a Python number.
+        return jax.tree.unflatten(self._key[1], map(jnp.asarray, self._function(*inputs)))
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
