@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from jax.tree_util import Partial
+from matplotlib.figure import Figure
 from scipy import stats
 
 import sajax
@@ -99,6 +100,8 @@ def test_what_it_found(unbroken):
     np.testing.assert_array_equal(result.trace.values[-1], result.solution)
     assert "±" in repr(result)
     assert len(repr(result).splitlines()) == 4
+    path = sajax.plot.paths(result, ax=Figure().subplots()).lines[-1].get_xydata()
+    np.testing.assert_array_equal(path, result.trace.values)
 
 
 def test_the_value_is_unbiased_and_its_error_is_right():

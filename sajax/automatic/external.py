@@ -13,10 +13,12 @@ from sajax.automatic.budget import kept_back, search_budget, search_limit
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.sample_mean import SampleMean
 from sajax.core import validation
-from sajax.core.bounds import Box, as_box
+from sajax.core.bounds import Box, as_box, by_label
+from sajax.core.labels import Labels, aligned, labelled
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.folder import Folder
 from sajax.drivers.hosts import on_cpu
+from sajax.drivers.plan import MOST_STEPS
 from sajax.drivers.session.runner import SimulatorRunner
 from sajax.drivers.session.simulations import Simulate, Simulator
 from sajax.drivers.stopping import Stopper
@@ -47,7 +49,7 @@ def minimize_external(
         simulate: `(x, seed)` to a noisy value. NaN or infinity stands for a call that failed. It
             may ignore the integer `seed`, but one that draws its noise from it is often cheaper to
             minimise.
-        x0: The start: a number, a list, an array, or any pytree of these.
+        x0: The start: a number, a list, an array, a pandas Series, or any pytree of these.
         seed: An integer or a PRNG key, from which the directions and the simulator's seeds come.
         budget: The most calls of `simulate`, everything included. It must be given.
         bounds: `(lower, upper)`, outside which `simulate` is never called. SciPy's forms work too.
@@ -91,11 +93,13 @@ class Search:
         checkpoint: Folder | None = None,
         resume: MinimizeResult | None = None,
     ) -> None:
+        tolerance = aligned(tolerance, x0, "tolerance")
         self._stopper = None if tolerance is None else Stopper(tolerance, level)
         with on_cpu(x64=True):
-            start = _in_float64(validation.as_start(x0), as_box(bounds))
-            optimizer = adaptive(bounds, mask, search_budget(budget))
-            self.runner = SimulatorRunner(optimizer, start, validation.as_key(seed), checkpoint)
+            box = by_label(as_box(bounds), x0)
+            start = labelled(_in_float64(validation.as_start(x0), box), Labels.of(x0))
+            optimizer = adaptive(box, mask, search_budget(budget))
+            self.runner = SimulatorRunner(optimizer, start, seed, checkpoint)
             if self._stopper is not None:
                 self._stopper.check_fits(self.runner.stepper.shapes)
         self._budget = int(budget)
@@ -108,6 +112,7 @@ class Search:
         simulator: Simulator,
         progress: bool | None = None,
         should_stop: Callable[[], bool] | None = None,
+        most_steps: int = MOST_STEPS,
     ) -> MinimizeResult:
         """Search on, and then estimate the value. An error gets what was done as its `result`."""
         runner, loop = self.runner, self.runner.loop
@@ -115,7 +120,7 @@ class Search:
             runner.check(simulator, noise=float(self._result().noise) or math.inf)
         # What an earlier, shorter search spent on its value is part of this budget too.
         left = max(search_budget(self._budget) - runner.set_aside, runner.plan.costs[0])
-        steps = max(runner.plan.steps_within(left), runner.steps)
+        steps = max(min(runner.plan.steps_within(left), most_steps), runner.steps)
         with loop.working(self._result):
             chunks = functools.partial(runner.chunks, simulator)
             loop.advance(chunks, steps, progress, self._stopper, should_stop)

@@ -9,6 +9,7 @@ import optax
 
 from sajax.automatic.sample_mean import SampleMean
 from sajax.core import trees
+from sajax.core.labels import labelled
 from sajax.core.types import Params
 from sajax.drivers.result import Result, result_class
 
@@ -55,7 +56,7 @@ class MinimizeResult(Result):
     @property
     def widths(self) -> Params:
         """How far the last inner probes lay from the iterate, along each coordinate."""
-        return self.state.widths
+        return labelled(self.state.widths, self.labels)
 
     @property
     def noise(self) -> Any:

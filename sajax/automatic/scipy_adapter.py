@@ -15,6 +15,7 @@ from sajax.automatic.result import MinimizeResult
 from sajax.core import trees, validation
 from sajax.core.bounds import as_box, from_scipy
 from sajax.drivers.checkpoint.folder import Folder
+from sajax.drivers.plan import MOST_STEPS
 from sajax.drivers.session.runner import SimulatorRunner
 from sajax.drivers.session.simulations import Simulator
 from sajax.drivers.session.values import as_value
@@ -91,7 +92,7 @@ def scipy_method(
     simulator = Simulator(simulate, executor)
     search = Search(x0, seed, budget, bounds, tolerance=tol, level=level, checkpoint=checkpoint)
     watcher = _Watcher(search.runner, simulate, callback, maxiter, budget)
-    return _report(search.finish(simulator, disp, watcher), watcher)
+    return _report(search.finish(simulator, disp, watcher, watcher.maxiter), watcher)
 
 
 def _moved_inside(x0: np.ndarray, box: Any) -> np.ndarray:
@@ -117,13 +118,13 @@ def _simulate(fun: Any, args: tuple[Any, ...], has_gradient: bool, x: Any, seed:
 
 
 class _Watcher:
-    """Calls a SciPy callback after each step, and stops when that says so or at a limit."""
+    """Calls a SciPy callback after each step, and stops when it says so or the budget is spent."""
 
     def __init__(
         self, runner: SimulatorRunner, simulate: Any, callback: Any, maxiter: Any, budget: int
     ) -> None:
         self._runner, self._simulate, self._callback = runner, simulate, callback
-        self.maxiter = np.inf if maxiter is None else validation.integer("maxiter", maxiter)
+        self.maxiter = MOST_STEPS if maxiter is None else validation.integer("maxiter", maxiter)
         self._observes = callback is not None and _names(callback) == {"intermediate_result"}
         self.budget, self.calls, self.was_stopped = budget, 0, False
         self._allowed = search_budget(budget)
@@ -139,7 +140,7 @@ class _Watcher:
             self.was_stopped = True
         cost = runner.plan.costs[runner.plan.stage(runner.steps)] + self._observes
         is_spent = self._spent() + cost > self._allowed
-        return self.was_stopped or is_spent or runner.steps >= self.maxiter
+        return self.was_stopped or is_spent
 
     def _spent(self) -> int:
         return self._runner.work().observations + self.calls

@@ -1,6 +1,7 @@
 """Boxes that hold after rounding, in any dtype."""
 
 import functools
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any, TypeAlias
 
 import jax
@@ -8,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax.core import precision, trees
-from sajax.core.types import Params, pytree
+from sajax.core.labels import Labels, aligned, is_labelled, labelled
+from sajax.core.types import Params, pytree, static
 
 Bounds: TypeAlias = tuple[Any, Any]
 """`(lower, upper)`. Each is a number, an array or a pytree like the parameters, or None."""
@@ -22,10 +24,12 @@ class Box:
         exact: The lower and the upper limits as they were given.
         single: The same, rounded inward to float32. Only the host can do that: JAX would round
             them to nearest on the way in, and float32's 0.7 is below 0.7.
+        labels: Those of each side, if it came from pandas.
     """
 
     exact: Bounds
     single: Bounds
+    labels: tuple[Labels | None, Labels | None] = static(default=(None, None))
 
     def limits(self, params: Params) -> tuple[Params, Params]:
         """For each leaf, its extreme floats inside the box, in the working dtype."""
@@ -67,28 +71,47 @@ class Box:
                 )
 
 
-def as_box(bounds: Bounds | None) -> Box | None:
+def by_label(tree: Any, start: Any) -> Any:
+    """`tree`, with each `Box` in it put in the order of a start that may come from pandas."""
+
+    def align(box: Box) -> Any:
+        sides = map(labelled, box.exact, box.labels)
+        return as_box(tuple(aligned(side, start, "bounds") for side in sides))
+
+    boxes = trees.find(tree, Box)
+    if not boxes or not (Labels.of(start) or any(any(box.labels) for box in boxes)):
+        return tree
+    return jax.tree.map(
+        lambda x: align(x) if isinstance(x, Box) else x, tree, is_leaf=lambda x: isinstance(x, Box)
+    )
+
+
+def as_box(bounds: Any) -> Box | None:
     """Check `bounds=(lower, upper)`, or either of SciPy's forms. None stays None."""
-    if bounds is None:
-        return None
+    if bounds is None or isinstance(bounds, Box):
+        return bounds
     bounds = _as_sides(bounds)
     if not isinstance(bounds, tuple | list | np.ndarray | jax.Array) or len(bounds) != 2:
         raise ValueError(
             "`bounds` must be a pair (lower, upper), each a number, an array or a pytree like the "
             f"parameters, got {bounds!r}."
         )
+    labels = Labels.of(bounds[0]), Labels.of(bounds[1])
+    if all(labels) and trees.same_structure(*bounds):
+        bounds, labels = (bounds[0], aligned(bounds[1], bounds[0], "bounds")), (labels[0],) * 2
     lower, upper = _as_limits(bounds[0], -np.inf), _as_limits(bounds[1], np.inf)
     if not trees.is_traced((lower, upper)):
-        _check_order(lower, upper)
+        _check_order(lower, upper, are_paired=labels[0] == labels[1])
     single = (
         jax.tree.map(lambda limit: _round_inward(limit, np.float32, np.inf), lower),
         jax.tree.map(lambda limit: _round_inward(limit, np.float32, -np.inf), upper),
     )
-    return Box((lower, upper), single)
+    return Box((lower, upper), single, labels)
 
 
 def from_scipy(bounds: Any) -> Bounds:
     """`(lower, upper)`, from a `scipy.optimize.Bounds` or a `(low, high)` for each coordinate."""
+    bounds = _as_rows(bounds)
     if hasattr(bounds, "lb"):
         sides = bounds.lb, bounds.ub
     elif _are_pairs(bounds):
@@ -104,21 +127,42 @@ def from_scipy(bounds: Any) -> Bounds:
 
 
 def _as_sides(bounds: Any) -> Any:
-    if hasattr(bounds, "lb") or (_are_pairs(bounds) and len(bounds) != 2):
+    if is_labelled(bounds) and bounds.ndim == 2:
+        bounds = dict(zip(bounds.index, bounds.to_numpy(), strict=True))
+    if isinstance(bounds, Mapping) or is_labelled(bounds):
+        pairs: Any = _as_rows([pair for _, pair in bounds.items()])
+        if _are_pairs(pairs):
+            return tuple(
+                dict(zip(bounds.keys(), side, strict=True)) for side in zip(*pairs, strict=True)
+            )
+    if isinstance(bounds, zip) or hasattr(bounds, "lb"):
         return from_scipy(bounds)
-    if not _are_pairs(bounds):
+    if isinstance(bounds, tuple) and len(bounds) == 2 and not isinstance(bounds[0], tuple):
         return bounds
+    given, bounds = bounds, _as_rows(bounds)
+    if not _are_pairs(bounds):
+        return bounds if isinstance(given, Iterator | ValuesView) else given
+    if len(bounds) != 2:
+        return from_scipy(bounds)
     # For a vector of two, both forms have one shape. Go by which leaves more of it free.
     sides, pairs = tuple(map(list, bounds)), from_scipy(bounds)
     as_sides, as_pairs = _free_coordinates(sides), _free_coordinates(pairs)
-    if isinstance(bounds, tuple):
-        return pairs if isinstance(bounds[0], tuple) and as_sides < as_pairs == 2 else bounds
+    if isinstance(given, tuple):
+        return pairs if as_sides < as_pairs == 2 else given
     if sides != pairs and as_sides == as_pairs > 0:
         raise ValueError(
-            f"`bounds` is {bounds!r}, which may be [lower, upper] or a (low, high) pair for each "
+            f"`bounds` is {given!r}, which may be [lower, upper] or a (low, high) pair for each "
             "coordinate. Pass a tuple `(lower, upper)`, or `scipy.optimize.Bounds`."
         )
     return pairs if as_pairs > as_sides else sides
+
+
+def _as_rows(bounds: Any) -> Any:
+    """Lists of Python numbers, for any nest of iterators and of arrays without labels."""
+    if isinstance(bounds, np.ndarray | jax.Array) and not trees.is_traced(bounds):
+        return bounds.tolist()
+    is_nest = type(bounds) in (list, tuple) or isinstance(bounds, Iterator | ValuesView)
+    return list(map(_as_rows, bounds)) if is_nest else bounds
 
 
 def _are_pairs(rows: Any) -> bool:
@@ -126,7 +170,6 @@ def _are_pairs(rows: Any) -> bool:
         is_two = isinstance(row, list | tuple) and len(row) == 2
         return is_two and all(x is None or np.isscalar(x) for x in row)
 
-    rows = rows.tolist() if isinstance(rows, np.ndarray) else rows
     return isinstance(rows, list | tuple) and len(rows) > 0 and all(map(is_pair, rows))
 
 
@@ -142,10 +185,10 @@ def _as_limits(side: Any, no_limit: float) -> Any:
     )
 
 
-def _check_order(lower: Any, upper: Any) -> None:
+def _check_order(lower: Any, upper: Any, are_paired: bool) -> None:
     if any(np.isnan(limit).any() for limit in jax.tree.leaves((lower, upper))):
         raise ValueError("`bounds` holds NaN. Use None or infinity for no limit.")
-    if not trees.same_structure(lower, upper):
+    if not are_paired or not trees.same_structure(lower, upper):
         return  # They can be paired only through the parameters, in `check_start`.
     for low, high in zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True):
         if (low.shape == high.shape or 0 in (low.ndim, high.ndim)) and np.any(low > high):

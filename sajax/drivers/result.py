@@ -9,6 +9,7 @@ import optax
 
 from sajax.core import health, trees
 from sajax.core.health import Status
+from sajax.core.labels import Labels, labelled
 from sajax.core.types import Oracle, Params, static
 from sajax.drivers.checkpoint.snapshot import Origin
 from sajax.drivers.hosts import where_computed
@@ -34,16 +35,17 @@ class Summary:
     """What every result and a `Session` say of their `outcome`."""
 
     outcome: Outcome
+    labels: Labels | None
 
     @property
     def params(self) -> Params:
         """The last iterate."""
-        return self.outcome.carry.params
+        return labelled(self.outcome.carry.params, self.labels)
 
     @property
     def solution(self) -> Params:
         """What the method recommends: its average if it keeps one, and else the last iterate."""
-        return self.outcome.solution
+        return labelled(self.outcome.solution, self.labels)
 
     @property
     def state(self) -> Any:
@@ -78,7 +80,10 @@ class Summary:
         carry = self.outcome.carry
         with where_computed(carry):
             found = interval(self._evidence(), level, carry.params)
-        return found if isinstance(carry.count, jax.Array) else jax.tree.map(np.array, found)
+        if not isinstance(carry.count, jax.Array):
+            found = jax.tree.map(np.array, found)
+        low, high = (labelled(end, self.labels) for end in found)
+        return dataclasses.replace(found, low=low, high=high)
 
     def _status_code(self) -> Any:
         return self.outcome.status
@@ -102,6 +107,7 @@ class Result(Summary):
         precise: For each replication, whether its interval met the `tolerance`: if False, the
             steps or the budget ran out first. None if there was no tolerance.
         origin: What `resume=` needs beside those. Pytree functions drop it.
+        labels: Those of a start from pandas, which the solution and its interval get too.
     """
 
     outcome: Outcome
@@ -111,6 +117,7 @@ class Result(Summary):
     replications: int | None = static()
     precise: Any = None
     origin: Origin | None = None
+    labels: Labels | None = static(default=None)
 
     def extended(self, kind: type[T], **changes: Any) -> T:
         """This result as a subclass, given the fields that it adds or changes."""

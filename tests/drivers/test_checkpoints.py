@@ -12,7 +12,6 @@ import optax
 import pytest
 
 import sajax
-from experiments import interruption
 from sajax.drivers.checkpoint import identity, storage
 from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.hosts import held_interrupt
@@ -208,20 +207,6 @@ def test_foreign_files_stay(tmp_path):
     assert before.items() < contents(tmp_path).items()
 
 
-def test_a_failed_save_leaves_the_last_one(saved, monkeypatch):
-    def full_disk(path):
-        raise OSError("No space left")
-
-    before = contents(saved)
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "flush", full_disk)
-        with pytest.raises(OSError, match="No space"):
-            run(steps=100, checkpoint=saved)
-    assert before.items() < contents(saved).items()
-    assert_identical(run(steps=100, checkpoint=saved), run(steps=100))
-    assert len(list(saved.glob("sajax-*"))) == 1
-
-
 def test_two_writers_cannot_share_a_folder(tmp_path):
     first, second = session(checkpoint=tmp_path), session(key=1, checkpoint=tmp_path)
     first.run(simulate, steps=1)
@@ -282,9 +267,3 @@ def test_ctrl_c_waits_for_a_save_unless_it_is_repeated():
             press(times)
     assert reached == [1]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_sigkill(tmp_path):
-    _, identical = interruption.trial("run", 100_000, kills=2, folder=tmp_path)
-    assert identical

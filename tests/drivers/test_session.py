@@ -1,13 +1,17 @@
 import copy
 import fractions
+import os
 import pickle
 import random
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from matplotlib.figure import Figure
 
 import sajax
 from sajax.drivers.session import stepper, values
@@ -164,6 +168,60 @@ def test_the_reference_spares_the_values_that_can_be_held():
     np.testing.assert_equal(centred(np.nan, 1e9, -np.inf, 1e9 + 1), [np.nan, 0, -np.inf, 1])
     np.testing.assert_equal(centred(2.0**140, 2.0**140 + 2.0**100), [0, 2.0**100])
     np.testing.assert_equal(centred(np.nan, np.inf), [np.nan, np.inf])
+
+
+class Remembering:
+    """A method that keeps the value that it was told."""
+
+    def __init__(self, absolute):
+        self.absolute = absolute
+
+    def init(self, params):
+        return jnp.zeros(2)
+
+    def update(self, updates, state, params, *, key, **extra_args):
+        probes = sajax.Probes((1, 2), lambda *_: params, lambda _, i: i, key, self.absolute)
+        return updates, sajax.observer_from(extra_args, "value_fn").values(probes)[0]
+
+
+@pytest.mark.parametrize(("absolute", "level"), [(True, 1e9), (False, 0)])
+def test_a_method_may_decline_the_level(absolute, level):
+    method = Remembering(absolute)
+    with jax.enable_x64(True):
+        driver = session(
+            optimizer=optax.GradientTransformationExtraArgs(method.init, method.update)
+        )
+    driver.ask()
+    driver.tell([1e9, 1e9 + 0.25])
+    assert driver.state.tolist() == [level, level + 0.25]
+
+
+def test_a_session_has_a_message_an_interval_a_trace_and_a_plot():
+    optimizer = sajax.fabian(0.3, pairs=2, intervals=True)
+    driver = sajax.Session(optimizer, [0.0, 3.0], 0).run(bowl, steps=30)
+    assert driver.message == "ok"
+    assert driver.interval().reason == sajax.interval(driver.state).reason
+    assert driver.trace.steps[-1] == 30
+    path = sajax.plot.paths(driver, ax=Figure().subplots()).lines[-1].get_xydata()
+    np.testing.assert_array_equal(path, driver.trace.values)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs the CPU's virtual devices")
+def test_a_session_stays_on_the_cpu_and_fills_the_persistent_cache(tmp_path):
+    script = """
+import jax, sajax
+jax.config.update("jax_default_device", jax.devices()[1])
+session = sajax.Session(sajax.spsa(0.1, 0.1), jax.numpy.zeros(2), 0)
+session.run(lambda x, seed: x @ x, steps=2).status
+assert all(leaf.devices() == {jax.devices()[0]} for leaf in session._runner._at.carry)
+"""
+    settings = {
+        "JAX_NUM_CPU_DEVICES": "2",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+    assert list(tmp_path.glob("jit_*turn*"))
 
 
 def test_a_failed_observation_shows_in_the_status():

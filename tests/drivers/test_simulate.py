@@ -1,11 +1,12 @@
 """`Session.run`: executors, and what is kept when a call fails."""
 
+import functools
 import multiprocessing
 import signal
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -41,9 +42,18 @@ def check_pool(pool):
 def test_a_process_pool():
     with ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as pool:
         check_pool(pool)
+        driver = session()
+        with pytest.raises(BrokenExecutor) as caught:
+            driver.run(workers.die_on_the_third_axis, steps=1, executor=pool)
+    points, seeds = driver.ask()
+    running = [int(points[:, 0].argmin()), 4]
+    np.testing.assert_array_equal(caught.value.points, points[running])
+    assert caught.value.seeds == [seeds[i] for i in running]
+    assert caught.value.point is None
+    assert len(driver.received) == 3
 
 
-def test_a_dask_cluster():
+def test_a_dask_cluster(tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # For its health route.
@@ -54,6 +64,11 @@ def test_a_dask_cluster():
         distributed.Client(cluster) as client,
     ):
         check_pool(client.get_executor())
+        driver, fragile = session(), functools.partial(workers.fail_once, tmp_path / "failed")
+        with pytest.raises(ConnectionError) as caught:  # It keeps the failed task alive.
+            driver.run(fragile, steps=1, executor=client.get_executor())
+        assert driver.run(fragile, steps=1, executor=client.get_executor()).steps == 1
+        assert caught.value.point.min() < 0
 
 
 def test_the_order_of_finishing_does_not_matter(unbroken):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sajax import CheckpointError
+from sajax.drivers.run.runner import OracleRunner
 from tests.drivers import stored_checkpoints as stored
 from tests.drivers.common import Simulator, assert_close, simulate
 
@@ -39,4 +40,65 @@ def test_a_session_goes_on_within_its_batch(returned, tmp_path):
     simulator = Simulator()
     driver = stored.session(checkpoint=tmp_path / "session").run(simulator, steps=20)
     assert_close(driver.params, stored.session().run(simulate, steps=20).params)
-    assert len(simulator.seeds) == 6 * (20 - stored.STEPS) - stored.RECEIVED + 1
+    assert len(simulator.seeds) == 6 * (20 - stored.STEPS) - stored.RECEIVED
+
+
+def assert_as_returned(result, facts):
+    for name in facts.keys() - {"low", "high"}:
+        np.testing.assert_allclose(getattr(result, name), facts[name], rtol=1e-5, err_msg=name)
+    if "low" in facts:
+        np.testing.assert_allclose(list(result.interval()), [facts["low"], facts["high"]], 1e-5)
+
+
+def never(x, seed):
+    raise InterruptedError
+
+
+@pytest.mark.parametrize(("kind", "replications"), [("minimize", None), ("minimize_replicated", 2)])
+def test_a_finished_minimize_gives_its_result(kind, replications, returned, tmp_path):
+    result = stored.minimize(replications=replications, checkpoint=tmp_path / kind)
+    assert_as_returned(result, returned[kind])
+    assert result.trace.steps[-1] == result.steps
+
+
+def test_an_interrupted_minimize_goes_on(returned, tmp_path, monkeypatch):
+    def one_chunk(runner, steps, marks, chunks=OracleRunner.chunks):
+        yield next(chunks(runner, steps, marks))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(OracleRunner, "chunks", one_chunk)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        stored.minimize(200_000, checkpoint=tmp_path / "minimize_broken")
+    result, facts = caught.value.result, returned["minimize_broken"]
+    assert facts["observations"] < result.observations < 1.1 * facts["observations"]
+    np.testing.assert_allclose(result.solution, facts["solution"], atol=1e-3)
+
+
+def test_a_finished_minimize_external_gives_its_result_with_no_call(returned, tmp_path):
+    result = stored.minimize_external(never, checkpoint=tmp_path / "external")
+    assert_as_returned(result, returned["external"])
+    assert len(result.trace.steps) > 10
+
+
+@pytest.mark.parametrize("kind", ["external_broken", "external_broken_at_the_value"])
+def test_a_broken_minimize_external_pays_only_for_the_rest(kind, returned, tmp_path):
+    simulator = Simulator()
+    result = stored.minimize_external(simulator, checkpoint=tmp_path / kind)
+    rest = result.observations - returned[kind]["observations"]
+    assert rest <= len(simulator.seeds) <= rest + 1  # One call may check the simulator.
+    assert 0.9 * stored.BUDGET < result.observations <= stored.BUDGET
+    np.testing.assert_allclose(result.solution, 1, atol=0.05)
+    again = stored.minimize_external(checkpoint=tmp_path / kind)  # It has the new format now.
+    assert (again.value, again.observations) == (result.value, result.observations)
+
+
+def test_the_adaptive_method_opens_and_goes_on_in_both_drivers(returned, tmp_path):
+    facts, folder = returned["adaptive_run"], tmp_path / "adaptive_run"
+    assert_as_returned(stored.adaptive_run(budget=facts["observations"], checkpoint=folder), facts)
+    assert_close(
+        stored.adaptive_run(budget=stored.BUDGET, checkpoint=folder).solution, np.ones(3), 0.05
+    )
+    driver = stored.adaptive_session(checkpoint=tmp_path / "adaptive_session")
+    assert_as_returned(driver, returned["adaptive_session"])
+    assert len(driver.received) == stored.RECEIVED
+    assert_close(driver.run(simulate, budget=stored.BUDGET).solution, np.ones(3), 0.05)

@@ -4,11 +4,14 @@ The layout is described in docs/checkpoints.md. A change to it needs a new `FORM
 migration from the old one.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +46,10 @@ def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
     draft = path.with_name(f"{path.name}.partial")
     if draft.exists():
         shutil.rmtree(draft)
-    with checkpointer() as orbax:
+    draft.mkdir()
+    with checkpointer() as orbax, _plainly_named(draft) as plain:
         # Orbax refuses empty arrays, and the manifest says all there is to say of them.
-        orbax.save(draft / _ARRAYS, {str(i): x for i, x in enumerate(arrays.values()) if x.size})
+        orbax.save(plain / _ARRAYS, {str(i): x for i, x in enumerate(arrays.values()) if x.size})
     for marker in draft.rglob("commit_success.txt"):
         marker.write_text("")  # It names the draft's path, which nobody need see in a shared save.
     listed = [{"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()]
@@ -68,8 +72,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     manifest = _read_manifest(path)
     for name, digest in manifest["files"].items():
         _verify(path, name, digest)
-    with checkpointer() as orbax:
-        stored = orbax.restore(path / _ARRAYS)
+    with checkpointer() as orbax, _plainly_named(path) as plain:
+        stored = orbax.restore(plain / _ARRAYS)
     return manifest, {
         each["name"]: np.asarray(stored.get(str(i), ()), each["dtype"]).reshape(each["shape"])
         for i, each in enumerate(manifest["arrays"])
@@ -86,9 +90,19 @@ def checkpointer() -> Any:
         ) from error
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    # Its default format, OCDBT, takes the path for a glob pattern, and loses a save in `a=[1]`.
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """The folder, or a link to it if Orbax would take its path for a pattern or a URL."""
+    if not re.search(r"[*?[\\:]|\.__lock", "/".join(folder.parts[1:])):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "save")).symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 import optax
 
-from sajax.core import trees
+from sajax.core import trees, validation
+from sajax.core.bounds import by_label
+from sajax.core.labels import Labels, labelled
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.checkpoint.identity import identify
@@ -46,6 +48,7 @@ class SimulatorRunner:
         loop: The host's loop round this runner. Its marks do not depend on any budget.
         stepper: The compiled step.
         identity: Whose work it is.
+        labels: Those of the start, which every point gets.
         samples: The values of each batch that is no part of a step, by its name.
     """
 
@@ -54,8 +57,8 @@ class SimulatorRunner:
     def __init__(
         self,
         optimizer: optax.GradientTransformation,
-        params: Params,
-        key: jax.Array,
+        start: Params,
+        key: Any,
         checkpoint: Folder | None = None,
         interval: float = DEFAULT_INTERVAL,
     ) -> None:
@@ -64,14 +67,17 @@ class SimulatorRunner:
                 "Under `jax.distributed`, only a session of process 0 can have a `checkpoint`. "
                 "Run it there, and spread its calls with an `executor`."
             )
+        params, key = validation.as_start(start), validation.as_key(key)
+        optimizer, self.labels = by_label(optimizer, start), Labels.of(start)
         self.stepper = Stepper(optimizer, params, key)
         self.plan = self.stepper.plan
-        self.identity = identify(params, key, driver="Session", optimizer=optimizer)
+        names = str(self.labels and self.labels.axes)
+        self.identity = identify(params, key, driver="Session", labels=names, optimizer=optimizer)
         self.samples: dict[str, dict[int, float]] = {}
         self._at = _Position(0, 0, self.stepper.first, None, {})
         self._structure: Any = jax.tree.structure(params)
         self._shapes = [leaf.shape for leaf in jax.tree.leaves(params)]
-        self._is_array = isinstance(params, jax.Array)
+        self._is_array = isinstance(params, jax.Array) and self.labels is None
         self._latest: collections.deque[Call] = collections.deque(maxlen=witnesses.KEPT)
         self._unchecked: Snapshot | None = None
         marks = choose_marks(None, MOST_STEPS, trees.nbytes(params))
@@ -110,7 +116,7 @@ class SimulatorRunner:
 
     def result(self, kind: type[R], **fields: Any) -> R:
         """What has been done so far, with a trace that ends at the solution."""
-        return self.loop.result(kind, {self.steps: self.solution()}, **fields)
+        return self.loop.result(kind, {self.steps: self.solution()}, labels=self.labels, **fields)
 
     def origin(self) -> Origin:
         batches: dict[Any, dict[int, float]] = {self._at.steps: self.received} | self.samples
@@ -156,7 +162,8 @@ class SimulatorRunner:
         ends = np.cumsum([math.prod(shape) for shape in self._shapes])
         parts = zip(np.split(rows, ends[:-1], axis=1), self._shapes, strict=True)
         leaves = [part.reshape(count, *shape) for part, shape in parts]
-        return [self._structure.unflatten(point) for point in zip(*leaves, strict=True)]
+        points = map(self._structure.unflatten, zip(*leaves, strict=True))
+        return [labelled(point, self.labels) for point in points]
 
     def tell(self, values: Sequence[float]) -> None:
         """Take every value of the open batch. If they cannot be written, none is taken."""

@@ -60,11 +60,10 @@ class Session(Summary):
         checkpoint_interval: float | None = None,
     ) -> None:
         validation.require_optimizer(optimizer)
-        params, key = validation.as_start(params), validation.as_key(key)
         interval = DEFAULT_INTERVAL if checkpoint_interval is None else checkpoint_interval
         self._runner = SimulatorRunner(optimizer, params, key, checkpoint, interval)
         self._loop, self._plan = self._runner.loop, self._runner.plan
-        self.budget = budget
+        self.labels, self.budget = self._runner.labels, budget
         self._loop.begin(Limit(self._last_step, f"`budget={budget}`"))
         folder = self._loop.folder
         self._asked = self.steps if folder and folder.question == self._question() else None
@@ -74,8 +73,8 @@ class Session(Summary):
 
         Returns:
             The points are float64 copies: one array with a leading axis if the parameters are an
-            array, and else a list of pytrees. The seeds are Python integers below 2³¹. None comes
-            twice in 2³¹ observations, except where the method wants common noise.
+            array, and else a list of points like them. The seeds are Python integers below 2³¹.
+            None comes twice in 2³¹ observations, except where the method wants common noise.
         """
         if self.done:
             raise RuntimeError(

@@ -39,7 +39,7 @@ def discrepancy(
         noise: The standard deviation of a value, if it is known better than their spread tells.
     """
     calls = list({(call.seed, call.point.tobytes()): call for call in calls}.values())
-    if not calls:
+    if len(calls) < _HEARD:  # Too few to tell noise from a change.
         return None
     old = np.array([call.value for call in calls])
     with np.errstate(all="ignore"):  # A failed call gives NaN, which proves nothing.
@@ -47,7 +47,7 @@ def discrepancy(
         first = repeat(calls[-1:])[0]
         if not abs(first - old[-1]) > _DOUBT * min(np.std(old), noise) + rounding:
             return None
-        heard = (calls * _HEARD)[-_HEARD:]
+        heard = calls[-_HEARD:]
         new = np.append(repeat((heard * 2)[:-1]), first).reshape(2, _HEARD)
         scatter = math.sqrt(np.mean((new[0] - new[1]) ** 2) / 2)
         shift = np.median(np.abs(new.mean(0) - [call.value for call in heard]))
