@@ -200,7 +200,7 @@ def fault(driver, number, lasting):
         if ending(go(second, checkpoint=folder)) != ending(expected):
             flaws.append("the folder does not go on to the same end")
         # On a disk that stays full, the value that could not be written is only in the error.
-        if len(calls) - len(set(calls)) > checks + lasting:
+        if len(calls) - expected.observations > checks + lasting:
             flaws.append("a call was paid for twice")
     return tried, flaws
 

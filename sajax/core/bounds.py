@@ -96,10 +96,11 @@ def as_box(bounds: Any) -> Box | None:
             "`bounds` must be a pair (lower, upper), each a number, an array or a pytree like the "
             f"parameters, got {bounds!r}."
         )
+    bounds = _filled(bounds[0], -np.inf), _filled(bounds[1], np.inf)
     labels = Labels.of(bounds[0]), Labels.of(bounds[1])
     if all(labels) and trees.same_structure(*bounds):
         bounds, labels = (bounds[0], aligned(bounds[1], bounds[0], "bounds")), (labels[0],) * 2
-    lower, upper = _as_limits(bounds[0], -np.inf), _as_limits(bounds[1], np.inf)
+    lower, upper = map(_as_limits, bounds)
     if not trees.is_traced((lower, upper)):
         _check_order(lower, upper, are_paired=labels[0] == labels[1])
     single = (
@@ -174,12 +175,15 @@ def _are_pairs(rows: Any) -> bool:
 
 
 def _free_coordinates(sides: Any) -> int:
-    lower, upper = _as_limits(sides[0], -np.inf), _as_limits(sides[1], np.inf)
+    lower, upper = _as_limits(_filled(sides[0], -np.inf)), _as_limits(_filled(sides[1], np.inf))
     return -1 if np.any(lower > upper) else int(np.sum(lower < upper))
 
 
-def _as_limits(side: Any, no_limit: float) -> Any:
-    side = jax.tree.map(lambda x: no_limit if x is None else x, side, is_leaf=lambda x: x is None)
+def _filled(side: Any, no_limit: float) -> Any:
+    return jax.tree.map(lambda x: no_limit if x is None else x, side, is_leaf=lambda x: x is None)
+
+
+def _as_limits(side: Any) -> Any:
     return trees.map_arrays(
         lambda x: jnp.asarray(x, float) if trees.is_traced(x) else np.array(x, np.float64), side
     )
