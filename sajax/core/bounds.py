@@ -98,7 +98,7 @@ def as_box(bounds: Any) -> Box | None:
         )
     bounds = _filled(bounds[0], -np.inf), _filled(bounds[1], np.inf)
     labels = Labels.of(bounds[0]), Labels.of(bounds[1])
-    if all(labels) and trees.same_structure(*bounds):
+    if all(map(is_labelled, bounds)):  # Even for a start with no labels, they must agree.
         bounds, labels = (bounds[0], aligned(bounds[1], bounds[0], "bounds")), (labels[0],) * 2
     lower, upper = map(_as_limits, bounds)
     if not trees.is_traced((lower, upper)):
