@@ -12,6 +12,7 @@ from sajax.automatic.budget import kept_back, search_budget, search_limit
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.sample_mean import SampleMean
 from sajax.core import batching, compiling, trees, validation
+from sajax.core.bounds import as_box, by_label
 from sajax.core.computation import Computation
 from sajax.core.observers import observe_value
 from sajax.core.types import Oracle, Params
@@ -73,9 +74,9 @@ def minimize(
     """
     if not callable(f):
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
-    params, key = validation.as_start(params), validation.as_key(key)
-    optimizer = adaptive(bounds, mask, search_budget(budget))
-    limit = search_limit(plan_for(optimizer, params), budget)
+    start, key = validation.as_start(params), validation.as_key(key)
+    optimizer = adaptive(by_label(as_box(bounds), params), mask, search_budget(budget))
+    limit = search_limit(plan_for(optimizer, start), budget)
     search = None
     try:
         search = run(
@@ -103,11 +104,12 @@ def minimize(
 
 def _with_value(search: RunResult, f: Oracle, key: jax.Array, count: int) -> MinimizeResult:
     sizes, axes = (int(count), search.replications), int(search.replications is not None)
-    point = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), search.solution)
+    solution = search.outcome.solution
+    point = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), solution)
     value: Oracle = Partial(observe_value, f)
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         value = Computation.of(value, point, key)
-    fresh = compiling.jit(_estimate, static_argnums=(3, 4))(value, search.solution, key, *sizes)
+    fresh = compiling.jit(_estimate, static_argnums=(3, 4))(value, solution, key, *sizes)
     return search.extended(
         MinimizeResult, fresh=fresh, observations=search.observations + fresh.size
     )

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 
+import sajax
 from experiments import interruption
 from sajax import CheckpointError
 from sajax.drivers.checkpoint import journal, storage
@@ -183,6 +184,18 @@ def test_noise_alone_is_seldom_taken_for_a_change(draw, stored):
         calls = [witnesses.Call(np.zeros(1), *each) for each in enumerate(draw(rng, stored))]
         refusals += bool(witnesses.discrepancy(calls, lambda some: draw(rng, len(some))))
     assert refusals <= 5
+
+
+def test_an_oracle_that_agrees_only_at_the_start_is_refused(tmp_path):
+    def go(centre):
+        def value(x, key):
+            return (x - centre) ** 2
+
+        return sajax.run(sajax.spsa(0.1, 0.1), value, 0.0, 0, steps=9, checkpoint=tmp_path)
+
+    assert_identical(go(1), go(1))
+    with pytest.raises(CheckpointError, match="`oracle` gives other values at the last iterate"):
+        go(-1)
 
 
 def test_a_folder_in_use_is_refused_before_any_call(tmp_path):

@@ -12,7 +12,7 @@ import scipy.optimize
 import sajax
 from sajax.core.bounds import as_box
 from sajax.drivers import progress
-from tests.drivers.common import run, session, simulate
+from tests.drivers.common import bowl, run, session, simulate
 
 START = pd.Series({"b": 0.0, "a": 3.0}, name="start")
 LOWER, UPPER = pd.Series({"a": 2.0, "b": -1.0}), pd.Series({"b": 0.5, "a": 4.0})
@@ -51,6 +51,12 @@ def test_labels_in_a_session_and_inside_a_pytree():
     )
     np.testing.assert_allclose(driver.solution["x"][["b", "a"]], CORNER)
     np.testing.assert_allclose(driver.solution["frame"].loc["s", ["u", "v"]], [0.25, 1], atol=1e-4)
+
+
+def test_labels_under_run():
+    optimizer = sajax.kiefer_wolfowitz(0.5, 0.1, bounds=(LOWER, UPPER))
+    result = sajax.run(optimizer, bowl, START, 0, steps=3, replications=2)
+    np.testing.assert_allclose(result.solution[["b", "a"]], [CORNER, CORNER])
 
 
 def test_labels_that_do_not_match_are_refused():

@@ -19,9 +19,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from sajax.core import precision
+from sajax.core import jaxprs, precision
 from sajax.core.observers import OracleObserver
 from sajax.core.types import Params
 
@@ -29,7 +28,8 @@ Identity: TypeAlias = dict[str, Any]
 
 _NAMED_PACKAGES = ("builtins", "functools", "jax", "jaxlib", "logging", "numpy", "scipy")
 _OPTIMIZER_PACKAGES = ("optax", "sajax")
-_MEASURED_TOLERANCE = 1e-3
+MEASURED_TOLERANCE = 1e-3
+"""How far a number that is computed anew may be from its stored self, as a share."""
 # What users call the settings that a method keeps under other names.
 _AS_TYPED = {
     r".*\.box\.exact\[0\].*": "the lower side of `bounds`",
@@ -71,7 +71,7 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
             name = next((x for at, x in _AS_TYPED.items() if re.fullmatch(at, path)), f"`{path}`")
             there, here = (_as_seed(x) if path == "key" else x for x in (saved[path], value))
             return f"{kind}{name} is {there} there, and {here} here"
-        tolerance = _MEASURED_TOLERANCE * np.abs(value).max()
+        tolerance = MEASURED_TOLERANCE * np.abs(value).max()
         if np.abs(np.subtract(saved[path], value)).max() > tolerance:
             return f"`{name}` gives other values at the start than it gave there"
     return None
@@ -182,28 +182,11 @@ _USES = {"optimizer": _step, "record": _record}
 
 def _computation(function: Callable[..., Any], *arguments: Any) -> str:
     """A digest of what a function computes, with every constant that it reads."""
-    return _digest(repr(_spelt_out(jax.make_jaxpr(function)(*arguments))).encode())
-
-
-def _spelt_out(part: Any) -> Any:
-    """A jaxpr or any of its parts, as plain data with no names and no addresses."""
-    if isinstance(part, ClosedJaxpr):
-        return _spelt_out(part.jaxpr), list(map(_array, part.consts))
-    if isinstance(part, tuple | list):
-        return list(map(_spelt_out, part))
-    if not isinstance(part, Jaxpr):
-        return None if callable(part) else re.sub(r"0x[0-9a-f]+", "", repr(part))
-    numbers = {var: (0, i) for i, var in enumerate((*part.constvars, *part.invars))}
-
-    def read(atoms: Any) -> list[Any]:
-        return [_array(x.val) if isinstance(x, Literal) else numbers[x] for x in atoms]
-
-    lines = []
-    for equation in part.eqns:
-        options = [_spelt_out(x) for name, x in equation.params.items() if name != "name"]
-        lines.append((equation.primitive.name, read(equation.invars), options))
-        numbers |= {var: (len(lines), i) for i, var in enumerate(equation.outvars)}
-    return lines, read(part.outvars)
+    with jax.disable_jit(False):
+        closed = jax.make_jaxpr(function)(*arguments)
+    found = jaxprs.fingerprint(closed)
+    text = repr((found.text, [each for each in found.objects if not callable(each)]))
+    return _digest(re.sub(r" at 0x[0-9a-f]+", "", text).encode())
 
 
 @functools.cache

@@ -7,6 +7,8 @@ import numpy as np
 import optax
 
 from sajax.core import validation
+from sajax.core.bounds import by_label
+from sajax.core.labels import Labels, aligned
 from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.engine.traced import run_traced
@@ -79,6 +81,8 @@ def run(
     ((64,), 3.0, True)
     """
     _check(optimizer, oracle, record)
+    optimizer, labels = by_label(optimizer, params), Labels.of(params)
+    tolerance = aligned(tolerance, params, "tolerance")
     params, key = validation.as_start(params), validation.as_key(key)
     if replications is not None:
         replications = validation.integer("replications", replications)
@@ -104,9 +108,9 @@ def run(
     runner = OracleRunner(program, replications, checkpoint is not None, plain)
     loop = Loop(runner, marks, checkpoint, checkpoint_interval, runner.hosts)
     loop.begin(limit, resume)
-    with loop.working(lambda: loop.result(RunResult)):
+    with loop.working(lambda: loop.result(RunResult, labels=labels)):
         loop.advance(runner.chunks, steps, progress, stopper)
-    return loop.result(RunResult)
+    return loop.result(RunResult, labels=labels)
 
 
 def _check(optimizer: Any, oracle: Any, record: Any) -> None:

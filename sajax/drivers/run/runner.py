@@ -12,12 +12,12 @@ import numpy as np
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
 from sajax.core.types import Params
-from sajax.drivers.checkpoint.identity import identify
+from sajax.drivers.checkpoint.identity import MEASURED_TOLERANCE, identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
 from sajax.drivers.engine.profile import profile
 from sajax.drivers.engine.replicas import replicas_of
 from sajax.drivers.hosts import Hosts
-from sajax.drivers.job import Outcome
+from sajax.drivers.job import Carry, Outcome
 from sajax.drivers.loop import Records, Work
 from sajax.drivers.program import Program, is_eager
 
@@ -43,10 +43,11 @@ class OracleRunner:
         self._identity = identify(
             params, key, driver="run", replications=replications, optimizer=optimizer, record=record
         )
-        # An oracle that calls Python would count one call too many.
-        if is_saved and not is_eager() and not profile(program).calls_out:
-            sample = np.nan_to_num(np.asarray(_sample(program.oracle, params, key))).tolist()
-            self._identity[f"oracle (jax {jax.__version__}, {jax.default_backend()})"] = sample
+        # An oracle that calls Python would count these calls too.
+        self._is_sampled = is_saved and not is_eager() and not profile(program).calls_out
+        self._sample_name = f"oracle (jax {jax.__version__}, {jax.default_backend()})"
+        if self._is_sampled:
+            self._identity[self._sample_name] = self._sample(params).tolist()
         self._replicas = replicas_of(program, replications, plain)
         self.hosts = Hosts((self._replicas.spans_devices or is_saved) and jax.process_count() > 1)
         self._replicas.start(params)
@@ -61,14 +62,22 @@ class OracleRunner:
         return self._replicas.outcome()
 
     def origin(self) -> Origin:
-        return Origin(self._identity)
+        if not self._is_sampled or not self._count:
+            return Origin(self._identity)
+        return Origin(self._identity, {self._sample_name: self._sample_last(self.outcome().carry)})
 
     def record_shapes(self) -> Any:
         return self._program.record.shapes(self._program.carry)
 
     def load(self, snapshot: Snapshot, marks: Sequence[int]) -> Records:
         copies = () if self.replications is None else (self.replications,)
-        self._replicas.load(snapshot.tree("carry", self._program.carry, copies))
+        carry = snapshot.tree("carry", self._program.carry, copies)
+        # Two oracles can agree at the start, as bowls on either side of it do.
+        if self._is_sampled and (stored := snapshot.arrays.get(self._sample_name)) is not None:
+            size = np.abs([stored, self._identity[self._sample_name]]).max()
+            if np.abs(self._sample_last(carry) - stored).max() > MEASURED_TOLERANCE * size:
+                raise snapshot.foreign("`oracle` gives other values at the last iterate")
+        self._replicas.load(carry)
         self._count = snapshot.steps
         return {}
 
@@ -91,10 +100,18 @@ class OracleRunner:
             count, first_mark = end, next_mark
             yield dict(zip(passed, records, strict=True))
 
+    def _sample(self, params: Params) -> np.ndarray:
+        numbers = _sample(self._program.oracle, params, self._program.key)
+        return np.nan_to_num(np.asarray(numbers)).astype(np.float64)
+
+    def _sample_last(self, carry: Carry) -> np.ndarray:
+        row = ... if self.replications is None else 0
+        return self._sample(jax.tree.map(lambda leaf: np.asarray(leaf)[row], carry.params))
+
 
 @compiling.jit
 def _sample(oracle: Computation, params: Params, key: jax.Array) -> jax.Array:
-    """Two numbers from one observation at the start, which tell most oracles apart."""
+    """Two numbers from one observation, which tell most oracles apart."""
     value = oracle(params, key)
     total = sum(jnp.sum(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(value))
     return jnp.stack([trees.magnitude(value), total])
