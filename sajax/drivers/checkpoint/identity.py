@@ -2,7 +2,8 @@
 
 An identity maps the path of each setting, such as `optimizer.estimator.width.value`, to its value.
 Two are compared on the paths that both have, so a release may add a setting and still read old
-checkpoints. A user's own function is known by what it computes when it is traced.
+checkpoints. A user's own function is known by what it computes when it is traced. A dataclass field
+with `compare=False`, for a setting that changes no step, is left out.
 """
 
 import dataclasses
@@ -133,7 +134,7 @@ def _fields(node: Any) -> Mapping[str, Any]:
     if _is_users(node) and jax.tree_util.all_leaves([node]):
         return {}  # It may hold much else, such as the budget. The trace shows what counts.
     if dataclasses.is_dataclass(node):
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+        return {x.name: getattr(node, x.name) for x in dataclasses.fields(node) if x.compare}
     return node._asdict() if hasattr(node, "_asdict") else getattr(node, "__dict__", {})
 
 
