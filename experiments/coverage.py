@@ -182,6 +182,28 @@ def first_order():
     table(cases, COVERAGE)
 
 
+def autoregressive(memory, x, key, noise):
+    """`x` and a noise with variance 1 that keeps the share `memory` of itself at each step."""
+    noise = memory * noise + (1 - memory**2) ** 0.5 * jax.random.normal(key, x.shape)
+    return x + noise, noise
+
+
+def markov():
+    def noisy_with(memory, dim, steps, step_size=LEE_STEPS, name=""):
+        oracle, start = Partial(autoregressive, np.float64(memory)), np.ones(dim)
+        name = f"AR(1) at {memory}, d = {dim}, {steps:,} steps{name}"
+        return case(name, averaged(step_size), oracle, start, 0.0, steps, oracle_state=0 * start)
+
+    cases = [
+        *(noisy_with(memory, 1, 20_000) for memory in (-0.9, 0.5, 0.9, 0.98)),
+        noisy_with(0.9, 1, 20_000, power_schedule(1.0, 0.7), " of n^-0.7"),
+        noisy_with(0.9, 1, 5_000),
+        noisy_with(0.99, 1, 100_000),
+        noisy_with(0.9, 10, 20_000),
+    ]
+    table(cases, COVERAGE)
+
+
 def zeroth_order():
     def fabian(name, oracle, dim, pairs, width=1.0):
         optimizer = sajax.fabian(1.0, width, pairs, intervals=True)
@@ -337,7 +359,9 @@ def real_data():
     table(cases, ["coverage", "unbounded", *columns], row)
 
 
-TABLES = {f.__name__: f for f in (first_order, zeroth_order, stopping, irregular, real_data)}
+TABLES = {
+    f.__name__: f for f in (first_order, markov, zeroth_order, stopping, irregular, real_data)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TABLES:

@@ -1,8 +1,9 @@
 """Whether the iterates look as the theory of averaging says that they must.
 
 Near a regular solution with curvature h, steps of size η and noise σ, a coordinate takes steps of
-length η σ, has the variance η σ² / (2h), and forgets where it was after 1 / (η h) steps. Each check
-tests one consequence of this. `docs/intervals.md` gives their power and their false alarms.
+length η σ, has the variance η σ² / (2h), and forgets where it was after 1 / (η h) steps. Under
+Markov noise that holds with the long-run σ, once the steps are averaged over a lag. Each check
+tests one consequence. `docs/benchmarks/intervals.md` gives their power and their false alarms.
 """
 
 import functools
@@ -13,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from sajax.intervals.diagnostics.epochs import epoch_edges
-from sajax.intervals.diagnostics.history import History, Moments, Tally
+from sajax.intervals.diagnostics.history import History, Tally
 from sajax.intervals.diagnostics.slowest import Slowest
 from sajax.intervals.interface import Reason, bound_if_touched, reason_if
 
@@ -24,19 +25,21 @@ _SPURIOUS, _PLENTY = 15.0, 50.0
 # Random scaling covers a bias that decays as n^-p from about p = 0.4 on.
 _EXPONENTS = 0.4, 0.92
 _SIGMAS = 4.0
+# Steps that outlast the lag are a drift, a rotation, or noise whose memory is too long for the run.
+_MOST_PERSISTENCE = 0.55
 _LEAST_REACH = 1e-4
 # Those of `_shares_its_noise`: of the steps' squares, of the distance covered, and of the pull.
 _MOST_DISCORD, _LEAST_PULL, _MOST_DRIFT = 0.05, 0.01, 0.1
 
 
 class Window(NamedTuple):
-    """The last three epochs, one a row, as means over their steps. See `Tally` and `Moments`."""
+    """The last three epochs, one a row, as means over their steps. See `Summary`."""
 
     edges: jax.Array
     tally: Tally
+    persistence: jax.Array
     mean: jax.Array
     variance: jax.Array
-    skewness: jax.Array
     pace: jax.Array
     diffusion: jax.Array
     shares_its_noise: jax.Array
@@ -44,29 +47,14 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, history: History, count: jax.Array) -> "Window":
-        anchor, tallies, moments = history.epochs
-        tally, sums = Tally(*tallies.T), Moments(*moments.swapaxes(0, 1))
-        samples = jnp.maximum(tally.samples, 1)[:, None]
-        weight = jnp.where(tally.weight > 0, tally.weight, 1)[:, None]
-        offset = sums.first / weight
-        second = jnp.maximum(sums.second / weight - offset**2, 0)
-        third = sums.third / weight - 3 * offset * second - offset**3
-        # Skewed noise skews the iterates too, by this much, and biases nothing.
-        third -= 2 / 3 * second * (sums.jolt / sums.diffusion)
-        slowest, shares_its_noise = history.blocks.slowest(), _shares_its_noise(history, tally)
+        tallies, persistence, mean, variance, pace, diffusion = history.epochs
+        tally, edges = Tally(*tallies.T), epoch_edges(count, tallies.dtype)
+        shares_its_noise = _shares_its_noise(history, tally, jnp.diff(edges))
+        slowest = history.blocks.slowest()
         moot = shares_its_noise & jnp.array([False, True])  # No noise drives the quietest.
+        slowest = slowest._replace(relaxations=jnp.where(moot, jnp.inf, slowest.relaxations))
         return cls(
-            edges=epoch_edges(count, samples.dtype),
-            tally=Tally(*(tallies / samples).T),
-            mean=(anchor - anchor[-1:]) + offset,
-            variance=second * weight / samples,
-            skewness=jnp.where(
-                (sums.diffusion > 0) & (second > 0), third / second / jnp.sqrt(second), 0
-            ),
-            pace=sums.travel / samples,
-            diffusion=sums.diffusion / samples,
-            shares_its_noise=shares_its_noise,
-            slowest=slowest._replace(relaxations=jnp.where(moot, jnp.inf, slowest.relaxations)),
+            edges, tally, persistence, mean, variance, pace, diffusion, shares_its_noise, slowest
         )
 
     @property
@@ -119,7 +107,7 @@ def doubt(window: Window, start: jax.Array) -> jax.Array:
         reason_if(_is_confined(window), Reason.FLAT),
         reason_if(~_has_relaxed(window, _FEWEST_RELAXATIONS), Reason.UNSETTLED),
         reason_if(_has_wrong_steps(window, start), Reason.STEP_SIZE),
-        reason_if(_is_at_a_kink(window) | _is_lopsided(window), Reason.KINK),
+        reason_if(_is_at_a_kink(window), Reason.KINK),
     ]
     return functools.reduce(jnp.maximum, reasons)
 
@@ -145,19 +133,22 @@ def is_well_mixed(window: Window) -> jax.Array:
 
 
 def _has_relaxed(window: Window, times: float) -> jax.Array:
-    return jnp.all(window.relaxations() >= times) & jnp.all(window.slowest.relaxations >= times)
+    relaxations = jnp.append(window.relaxations(), window.slowest.relaxations)
+    return jnp.all(relaxations >= times) & (
+        window.last_two(window.persistence)[1] < _MOST_PERSISTENCE
+    )
 
 
 def _is_confined(window: Window) -> jax.Array:
     """Whether a coordinate stands still, or the steps keep to a subspace."""
-    _, diffusion = window.last_two(window.diffusion)
+    _, pace = window.last_two(window.pace)
     _, reach = window.last_two(window.tally.reach)
     drifts = jnp.any(window.relaxations() < _FEWEST_RELAXATIONS)  # That keeps to a line too.
-    in_a_subspace = (reach * diffusion.size < _LEAST_REACH) & ~drifts
-    return jnp.any(diffusion == 0) | (in_a_subspace & ~window.shares_its_noise)
+    in_a_subspace = (reach * pace.size < _LEAST_REACH) & ~drifts
+    return jnp.any(pace == 0) | (in_a_subspace & ~window.shares_its_noise)
 
 
-def _shares_its_noise(history: History, tally: Tally) -> jax.Array:
+def _shares_its_noise(history: History, tally: Tally, lengths: jax.Array) -> jax.Array:
     """Whether the coordinates move as one because one draw of noise is added to them all.
 
     Collinear features move them as one too, but from the start, and nearly collinear ones never
@@ -167,7 +158,7 @@ def _shares_its_noise(history: History, tally: Tally) -> jax.Array:
     reached = (jnp.stack([history.lowest, history.highest]) - history.origin[None]) / pace
     recent = (means - means[-1:]) / pace
     pull, drift = (jnp.ptp(moves, axis=1).max() for moves in (reached, recent))
-    in_line = jnp.sum(tally.discord) < _MOST_DISCORD * jnp.sum(tally.samples)
+    in_line = jnp.sum(lengths * tally.discord) < _MOST_DISCORD * jnp.sum(lengths)
     return in_line & (pull > _LEAST_PULL * jnp.abs(reached).max()) & (drift < _MOST_DRIFT * pull)
 
 
@@ -194,14 +185,6 @@ def _is_at_a_kink(window: Window) -> jax.Array:
     excess = decay - log_ratio(window.variance)
     error = jnp.sqrt(sum(window.last_two(2 / window.independent_samples())))
     return (excess > -decay / 2) & (excess > _sigmas(excess) * error)
-
-
-def _is_lopsided(window: Window) -> jax.Array:
-    """Whether the iterates are so skewed that their mean is standard errors from their mode."""
-    relaxations = jnp.where(window.variance[1:] > 0, window.independent_samples()[1:], 0)
-    # Over N relaxations, the skewness of a Gaussian process has the variance 4 / N.
-    score = jnp.sum(relaxations * window.skewness[1:], axis=0)
-    return jnp.abs(score) > _sigmas(score) * 2 * jnp.sqrt(jnp.sum(relaxations, axis=0))
 
 
 def _sigmas(tests: jax.Array) -> float:

@@ -1,6 +1,5 @@
 """What is kept of the iterates, in O(d) memory, to check the assumptions behind an interval."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -15,6 +14,9 @@ _LOG2_FEWEST_SAMPLES = 16
 _LEAST_SQUARED_STEP = 0.5
 # `unreached` turns by this times √(d / n) of a projection: fast at first, and steadily later.
 _TURN = 3.0
+# The steps are averaged over this share of the run: long beside the memory of the noise, or of a
+# momentum, and short beside that of iterates which have relaxed only a few dozen times.
+_LAG_SHARE = 1 / 256
 
 
 class Tally(NamedTuple):
@@ -26,6 +28,7 @@ class Tally(NamedTuple):
         touches: Whether a constraint cut it short.
         reach: Its squared cosine with `History.unreached`.
         discord: Its squared sine with the diagonal, along which all coordinates move as one.
+        lag: Over how many steps `History.velocity` was averaged.
     """
 
     samples: jax.Array
@@ -33,6 +36,7 @@ class Tally(NamedTuple):
     touches: jax.Array
     reach: jax.Array
     discord: jax.Array
+    lag: jax.Array
 
 
 class Moments(NamedTuple):
@@ -41,18 +45,37 @@ class Moments(NamedTuple):
     Attributes:
         first: The distance from the epoch's first point.
         second: Its square.
-        third: Its cube.
         travel: The step's length.
-        diffusion: Its square, after momentum is allowed for.
-        jolt: Its cube.
+        jitter: Its square.
+        diffusion: The growth of the variance that it brings, once correlation is allowed for.
     """
 
     first: jax.Array
     second: jax.Array
-    third: jax.Array
     travel: jax.Array
+    jitter: jax.Array
     diffusion: jax.Array
-    jolt: jax.Array
+
+
+class Summary(NamedTuple):
+    """An epoch, as means over its steps.
+
+    Attributes:
+        tally: The stacked means of `Tally`.
+        persistence: The largest share of a coordinate's steps that outlasts the lag.
+        mean: The distance from the newest epoch's first point.
+        variance: The weighted square of the distance from that mean.
+        pace: The step's length.
+        diffusion: As in `Moments`. Over a lag, the pull back to the solution hides a part of it,
+            so it counts as no less than the jitter.
+    """
+
+    tally: jax.Array
+    persistence: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+    pace: jax.Array
+    diffusion: jax.Array
 
 
 class Epoch(NamedTuple):
@@ -68,6 +91,20 @@ class Epoch(NamedTuple):
         moments = jnp.zeros((len(Moments._fields), point.size), point.dtype)
         return cls(jnp.copy(point), tally, moments)
 
+    def summary(self) -> Summary:
+        samples = jnp.maximum(self.tally[0], 1)
+        tally, means = Tally(*self.tally / samples), Moments(*self.moments / samples)
+        mean = means.first / jnp.where(tally.weight > 0, tally.weight, 1)
+        ballistic = 2 * tally.lag * means.jitter
+        return Summary(
+            tally=self.tally / samples,
+            persistence=jnp.max(means.diffusion / jnp.where(ballistic > 0, ballistic, jnp.inf)),
+            mean=mean,
+            variance=jnp.maximum(means.second - means.first * mean, 0),
+            pace=means.travel,
+            diffusion=jnp.maximum(means.diffusion, means.jitter),
+        )
+
 
 class History(NamedTuple):
     """The last three epochs, the last blocks, and what it takes to go on.
@@ -82,12 +119,11 @@ class History(NamedTuple):
         lowest: The least value of each coordinate so far.
         highest: The greatest.
         velocity: A moving average of the steps.
-        pace: The mean length of each coordinate's steps in the last whole epoch.
         unreached: A unit vector, in units of `pace`, that turns away from every step. If the steps
             keep to a subspace, it ends up normal to that.
     """
 
-    closed: Epoch
+    closed: Summary
     epoch: Epoch
     blocks: Blocks
     origin: jax.Array
@@ -96,25 +132,26 @@ class History(NamedTuple):
     lowest: jax.Array
     highest: jax.Array
     velocity: jax.Array
-    pace: jax.Array
     unreached: jax.Array
 
     @classmethod
     def start(cls, point: jax.Array) -> "History":
         epoch, blocks = Epoch.start(point), Blocks.start(point)
-        closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch)
+        closed = jax.tree.map(lambda part: jnp.stack([part, part]), epoch.summary())
         # Copies, since a caller may donate the state.
         points = {name: jnp.copy(point) for name in ("origin", "point", "aim", "lowest", "highest")}
-        velocity, pace = jnp.zeros_like(point), jnp.ones_like(point)
-        unreached = generic_direction(point)
-        return cls(
-            closed, epoch, blocks, **points, velocity=velocity, pace=pace, unreached=unreached
-        )
+        velocity, unreached = jnp.zeros_like(point), generic_direction(point)
+        return cls(closed, epoch, blocks, **points, velocity=velocity, unreached=unreached)
 
     @property
-    def epochs(self) -> Epoch:
+    def epochs(self) -> Summary:
         """All three, stacked, oldest first."""
-        return appended(self.closed, self.epoch)
+        return appended(self.closed, self.epoch.summary())
+
+    @property
+    def pace(self) -> jax.Array:
+        """The mean length of each coordinate's steps in the last whole epoch, or 1."""
+        return jnp.where(self.closed.pace[-1] > 0, self.closed.pace[-1], 1)
 
     def after(
         self,
@@ -134,20 +171,21 @@ class History(NamedTuple):
             update: The step from it.
             weight: The inverse of the noise's variance at this step, up to a constant.
             epsilon: The spacing at 1 of each coordinate's floats.
-            memory: For about how many steps the optimizer's momentum lasts.
+            memory: The least lag.
         """
         start = epoch_start(count)
         now = jax.lax.cond(
             starts_a_block(count), History._turned, lambda same, _: same, self, count == start
         )
         step, gap = point - now.point, point - now.epoch.anchor
-        velocity = now.velocity + (step - now.velocity) / memory
-        kick = math.sqrt(2 * memory - 1) * velocity
+        lag = jnp.maximum(_LAG_SHARE * count.astype(point.dtype), memory)
+        velocity = now.velocity + (step - now.velocity) / lag
+        kick = jnp.sqrt(2 * lag - 1) * velocity
         unreached, reach, discord = _bearings(step / now.pace, now.unreached, count)
         touches = now._touches(point, epsilon).astype(weight.dtype)
-        tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord)
+        tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord, lag)
         travel = jnp.abs(step) / jnp.sqrt(weight)
-        moments = Moments(gap, gap**2, gap**3, travel, kick**2, step**3)
+        moments = Moments(gap, gap**2, travel, step**2, kick**2)
         stride = jnp.maximum(start >> _LOG2_FEWEST_SAMPLES, 1)
         sampled = (count & (stride - 1) == 0).astype(weight.dtype)
         return now._replace(
@@ -176,19 +214,15 @@ class History(NamedTuple):
     def _turned(self, ends_an_epoch: jax.Array) -> "History":
         """Open the next block, and perhaps the next epoch."""
         now = jax.lax.cond(ends_an_epoch, History._in_the_next_epoch, lambda same: same, self)
-        travel = Moments(*now.closed.moments[-1] + now.epoch.moments).travel
+        travel = jnp.sum(now.epochs.pace[1:], axis=0)
         scale = jnp.where(travel > 0, travel / jnp.mean(travel), 1)
         return now._replace(blocks=now.blocks.turned(scale, unit(now.unreached * scale / now.pace)))
 
     def _in_the_next_epoch(self) -> "History":
-        pace = Moments(*self.epoch.moments).travel / Tally(*self.epoch.tally).samples
-        pace = jnp.where(pace > 0, pace, self.pace)
-        return self._replace(
-            closed=jax.tree.map(lambda rows: rows[1:], self.epochs),
-            epoch=Epoch.start(self.point),
-            pace=pace,
-            unreached=unit(self.unreached * (pace / self.pace)),
-        )
+        closed = jax.tree.map(lambda rows: rows[1:], self.epochs)
+        closed = closed._replace(mean=closed.mean - (self.point - self.epoch.anchor)[None])
+        later = self._replace(closed=closed, epoch=Epoch.start(self.point))
+        return later._replace(unreached=unit(self.unreached * (later.pace / self.pace)))
 
 
 def _bearings(step: jax.Array, unreached: jax.Array, count: jax.Array) -> tuple[jax.Array, ...]:
