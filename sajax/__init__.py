@@ -1,12 +1,13 @@
 """Stochastic approximation in JAX: minima and roots from noisy observations."""
 
-from sajax import analysis, plot, problems
+from sajax import analysis, nnx, plot, problems
 from sajax.analysis import compare, sweep
 from sajax.automatic.external import minimize_external
 from sajax.automatic.minimize import minimize
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.scipy_adapter import scipy_method
 from sajax.core.health import Status, status
+from sajax.core.keeping import Observed
 from sajax.core.observers import Probes, observer_from, step_key
 from sajax.core.types import as_transform, chain, pytree, static
 from sajax.drivers.checkpoint.storage import CheckpointError
@@ -17,7 +18,8 @@ from sajax.drivers.run.entry import run
 from sajax.drivers.session.session import Session
 from sajax.estimators.designs import central, fabian_design, growing_design
 from sajax.estimators.directions import Directions, coordinates, gaussian, random_signs, sphere
-from sajax.estimators.finite_difference import finite_difference, grad
+from sajax.estimators.finite_difference import finite_difference
+from sajax.estimators.gradients import grad, value_and_grad
 from sajax.estimators.stencils import Stencil, one_sided, smoothing_kernel
 from sajax.intervals.confidence import confidence
 from sajax.intervals.interface import Interval, Reason, interval, is_precise
@@ -51,6 +53,7 @@ __all__ = [
     "Directions",
     "Interval",
     "MinimizeResult",
+    "Observed",
     "Probes",
     "Reason",
     "RunResult",
@@ -88,6 +91,7 @@ __all__ = [
     "kiefer_wolfowitz",
     "minimize",
     "minimize_external",
+    "nnx",
     "observer_from",
     "one_sided",
     "plot",
@@ -118,6 +122,7 @@ __all__ = [
     "subgradient",
     "sweep",
     "tail_average",
+    "value_and_grad",
     "watch",
     "zeroth_order",
 ]

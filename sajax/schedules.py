@@ -1,11 +1,13 @@
 """Step sizes and widths as functions of the count of earlier steps."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from sajax.core import validation
+from sajax.core import trees, validation
 from sajax.core.types import Scalar, Schedule, pytree
 
 
@@ -53,6 +55,26 @@ def power_schedule(scale: Scalar, exponent: Scalar, offset: Scalar = 0) -> Sched
     )
 
 
+@pytree
+class ByLeaf:
+    """A schedule whose value is a pytree: a prefix of the parameters."""
+
+    schedules: Any
+
+    def __call__(self, count: Any) -> Any:
+        return jax.tree.map(lambda schedule: schedule(count), self.schedules, is_leaf=callable)
+
+
+def as_leaf_schedule(name: str, gain: Any) -> Schedule:
+    """`as_schedule`, for a gain that may be a pytree of numbers, arrays and schedules."""
+    schedules = trees.map_arrays(functools.partial(as_schedule, name), gain, is_leaf=callable)
+    if not jax.tree.leaves(schedules, is_leaf=callable):
+        raise TypeError(f"`{name}` must be a number or a schedule, got {gain!r}.")
+    return schedules if callable(schedules) else ByLeaf(schedules)
+
+
 def as_schedule(name: str, gain: Scalar | Schedule) -> Schedule:
     """A schedule as it is, and a positive number as a constant one."""
+    if isinstance(gain, Mapping):
+        raise TypeError(f"Here `{name}` is one number or schedule for all leaves, got {gain!r}.")
     return gain if callable(gain) else Constant(validation.positive(name, gain))

@@ -8,7 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "sajax"
 LAYERS = [
     *("core", "schedules", "oracles", "estimators", "transforms", "intervals", "methods"),
-    *("drivers", "automatic", "problems", "analysis", "plot"),
+    *("drivers", "automatic", "problems", "analysis", "plot", "nnx"),
 ]
 
 

@@ -4,7 +4,7 @@ from sajax.analysis.comparisons import Comparison, compare
 from sajax.analysis.curves import Curve, Statistic, curve, error_curve
 from sajax.analysis.intervals import coverage
 from sajax.analysis.sweeps import Sweep, sweep
-from sajax.analysis.tables import Table, table
+from sajax.analysis.tables import Table, table, unstack
 
 __all__ = [
     "Comparison",
@@ -18,4 +18,5 @@ __all__ = [
     "error_curve",
     "sweep",
     "table",
+    "unstack",
 ]

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from sajax.analysis.tables import Table, by_replication
+from sajax.analysis.tables import Table, by_replication, is_stacked, unstack
 from sajax.core import trees, validation
 from sajax.core.types import Params
 from sajax.drivers.result import RunResult
@@ -172,11 +172,11 @@ def _jackknife(of_means: Callable[[Any], Any], rows: np.ndarray, usable: np.ndar
     return Statistic(float(value), float(error), n, len(usable) - n)
 
 
-def curve(result: RunResult, measure: Callable[[Any], Any] | None = None) -> Curve:
+def curve(result: RunResult, measure: Callable[[Any], Any] | None = None) -> Any:
     """The curve of one number for each record of a run's trace.
 
     Args:
-        result: From `sajax.run`.
+        result: From `sajax.run`. One from `jax.vmap` of a replicated run gives a list of curves.
         measure: A JAX function from one record to a number, such as a noise-free objective. By
             default the record is that number.
 
@@ -185,6 +185,8 @@ def curve(result: RunResult, measure: Callable[[Any], Any] | None = None) -> Cur
     >>> sajax.analysis.curve(result, abs).mean
     array([4., 2., 1.])
     """
+    if is_stacked(result):
+        return [curve(each, measure) for each in unstack(result)]
     records, ok = by_replication(result)
     values = records if measure is None else jax.vmap(jax.vmap(measure))(records)
     if getattr(values, "ndim", None) != 2:
@@ -193,11 +195,11 @@ def curve(result: RunResult, measure: Callable[[Any], Any] | None = None) -> Cur
     return Curve(result.trace.observations, np.asarray(values, np.float64), ok)
 
 
-def error_curve(result: RunResult, solution: Params) -> Curve:
+def error_curve(result: RunResult, solution: Params) -> Any:
     """The squared distance from a run's trace to the true solution: its mean is the MSE.
 
     Args:
-        result: From `sajax.run`.
+        result: From `sajax.run`. One from `jax.vmap` of a replicated run gives a list of curves.
         solution: A pytree like the parameters, or one number for all of them.
 
     >>> import jax, sajax
@@ -208,6 +210,8 @@ def error_curve(result: RunResult, solution: Params) -> Curve:
     >>> round(sajax.analysis.error_curve(result, 3.0).slope(start=10).value, 1)
     -1.0
     """
+    if is_stacked(result):
+        return [error_curve(each, solution) for each in unstack(result)]
     records, ok = by_replication(result)
     return Curve(result.trace.observations, squared_errors(records, solution), ok)
 

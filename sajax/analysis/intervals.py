@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from sajax.analysis.curves import like
-from sajax.analysis.tables import Table
+from sajax.analysis.tables import Table, is_stacked, stacked_table
 from sajax.core.types import Params
 
 _Z_95 = 1.959964
@@ -29,6 +29,8 @@ def coverage(
         nothing. The limits count a replication as one trial, since its coordinates are
         correlated. Failed replications are left out, and counted.
     """
+    if is_stacked(result):
+        return stacked_table(result, lambda each: coverage(each, solution, levels))
     ok = np.asarray(result.ok)
     if ok.ndim != 1:
         raise ValueError("Coverage needs a run with `replications`.")

@@ -1,6 +1,7 @@
 """A grid of gains, run in one compiled call."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from jax.tree_util import Partial
 from sajax.analysis.curves import Curve
 from sajax.analysis.scoring import Error, match, scorer
 from sajax.analysis.tables import Table, status_names
-from sajax.core import compiling, validation
+from sajax.core import compiling, trees, validation
 from sajax.core.computation import Computation
 from sajax.core.health import Status
 from sajax.core.types import Params
+from sajax.drivers.recording import choose_marks
 from sajax.drivers.result import RunResult
 from sajax.drivers.run.entry import run
 
@@ -29,12 +31,26 @@ class Sweep:
         errors: The last error, with an axis for each gain and then one of replications.
         status: The status codes, likewise.
         observations: The oracle calls of each replication.
+        curves: The errors along the way: an array of `Curve`s, with an axis for each gain.
     """
 
     grid: dict[str, np.ndarray]
     errors: np.ndarray
     status: np.ndarray
     observations: int
+    curves: np.ndarray | None = None
+
+    def curve(self, **gains: float) -> Curve:
+        """The curve at one point of the grid, such as `curve(**swept.best)`."""
+        if self.curves is None or gains.keys() != self.grid.keys():
+            raise ValueError(f"A curve needs a value for each of {list(self.grid)}, got {gains}.")
+        index = [
+            np.flatnonzero(np.isclose(axis, gains[name], atol=0))
+            for name, axis in self.grid.items()
+        ]
+        if not all(map(len, index)):
+            raise ValueError(f"{gains} is not on the grid, {self.grid}.")
+        return self.curves[tuple(found[0] for found in index)]
 
     @property
     def mean(self) -> np.ndarray:
@@ -112,7 +128,7 @@ def sweep(
         raise TypeError("`method` must build an optimizer from the gains, as `sajax.spsa` does.")
     axes, score = _axes(grid), scorer(problem, error)
     first = {name: values[0] for name, values in axes.items()}
-    oracle, _ = match(method(**first), problem)
+    oracle, plan = match(method(**first), problem)
     start = validation.as_start(problem.x0)
     # Under `vmap` the gains are traced, and the method can no longer check them.
     for name, values in axes.items():
@@ -120,12 +136,22 @@ def sweep(
             method(**first | {name: value})
 
     sizes = validation.integer("budget", budget), validation.integer("replications", replications)
+    points, steps = math.prod(map(len, axes.values())), plan.steps_within(sizes[0])
+    marks = choose_marks(None, steps, points * sizes[1] * trees.nbytes(start))
     arguments = dict(_points(axes)), start, validation.as_key(key)
-    whole = Computation.of(Partial(_run_points, method, oracle, *sizes), *arguments)
+    whole = Computation.of(Partial(_run_points, method, oracle, *sizes, tuple(marks)), *arguments)
     result = compiling.jit(Computation.__call__)(whole, *arguments)
     shape = (*map(len, axes.values()), -1)
     errors = score(jax.device_get(result.solution)).reshape(shape)
-    return Sweep(axes, errors, np.asarray(result.status).reshape(shape), result.observations)
+    curves = np.empty(shape[:-1], object)
+    for i, index in enumerate(np.ndindex(curves.shape)):
+        observations, values = np.array([result.observations]), errors[index][:, None]
+        if marks:  # Or the records would have been too large.
+            records = jax.tree.map(lambda leaf, i=i: np.asarray(leaf)[i], result.trace.values)
+            observations, values = result.trace.observations, score(records)
+        curves[index] = Curve(observations, values, result.ok[i])
+    status = np.asarray(result.status).reshape(shape)
+    return Sweep(axes, errors, status, result.observations, curves)
 
 
 def _run_points(
@@ -133,13 +159,16 @@ def _run_points(
     oracle: Any,
     budget: int,
     replications: int,
+    marks: tuple[int, ...],
     points: Any,
     start: Params,
     key: jax.Array,
 ) -> RunResult:
     def run_point(gains: dict[str, jax.Array]) -> RunResult:
         optimizer = method(**gains)
-        return run(optimizer, oracle, start, key, budget=budget, replications=replications, marks=0)
+        return run(
+            optimizer, oracle, start, key, budget=budget, replications=replications, marks=marks
+        )
 
     return jax.vmap(run_point)(points)
 

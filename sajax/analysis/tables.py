@@ -1,7 +1,8 @@
 """Tidy tables: dictionaries of columns, which `pandas.DataFrame` reads as they are."""
 
 import html
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -66,18 +67,36 @@ def _cell(value: Any) -> str:
     return f"{value:,}" if isinstance(value, np.integer) else str(value)
 
 
+def unstack(result: Any) -> list[Any]:
+    """The results along the leading axis of one that has come out of `jax.vmap`."""
+    if np.ndim(result.ok) == (result.replications is not None):
+        raise ValueError("This result has no axis from `vmap`.")
+    return [jax.tree.map(operator.itemgetter(i), result) for i in range(len(result.ok))]
+
+
+def is_stacked(result: Any) -> bool:
+    """Whether `vmap` has put axes before the replications. A single axis counts as these."""
+    return hasattr(result, "ok") and not trees.is_traced(result) and np.ndim(result.ok) > 1
+
+
+def stacked_table(result: Any, tabulate: Callable[[Any], Table]) -> Table:
+    """The tables of a stacked result's runs, with a column `run` for the index of each."""
+    axes = np.shape(result.ok)[:-1]
+    runs = (jax.tree.map(operator.itemgetter(index), result) for index in np.ndindex(axes))
+    return Table.from_rows({"run": i} | tabulate(each) for i, each in enumerate(runs))
+
+
 def by_replication(result: Any) -> tuple[Any, np.ndarray]:
     """A run's records, on the host with axes (replications, marks, ...), and which runs are ok."""
     if not hasattr(result, "trace"):
         raise TypeError(f"Expected the result of `sajax.run`, got a {type(result).__name__}.")
-    if trees.is_traced(result) or np.ndim(result.ok) != (result.replications is not None):
-        raise ValueError(
-            "Analysis takes one concrete result of `sajax.run`, outside `jit` and `vmap`. For a "
-            "grid of gains, use `sajax.sweep`."
-        )
+    if trees.is_traced(result):
+        raise ValueError("Analysis takes a concrete result: return it from `jit` or `vmap` first.")
+    if np.ndim(result.ok) > 1:
+        raise ValueError("This takes one run. Pick it from `sajax.analysis.unstack(result)`.")
     if not len(result.trace.steps):
         raise ValueError("This run has no trace. Give `run` some `marks`, or a smaller `record`.")
-    rows = None if result.replications is None else ...
+    rows = ... if np.ndim(result.ok) else None
     records = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], result.trace.values)
     return records, np.atleast_1d(result.ok)
 
@@ -99,6 +118,8 @@ def table(result: RunResult) -> Table:
               0     1             1      ok         2         4
               0     2             2      ok         1         2
     """
+    if is_stacked(result):
+        return stacked_table(result, table)
     records, ok = by_replication(result)
     numbers = trees.size(jax.tree.map(lambda leaf: leaf[0, 0], records))
     if numbers > _MOST_COLUMNS:

@@ -52,6 +52,20 @@ def guards(jaxpr: Any) -> int:
     return sum(map(is_guard, equations(jaxpr.eqns)))
 
 
+def draws_from_first_alone(jaxpr: Any) -> bool:
+    """Whether some random draw depends on the first input, and on no other."""
+    first, others = {jaxpr.invars[0]}, set(jaxpr.invars[1:])
+    for equation in jaxpr.eqns:
+        inputs = {atom for atom in equation.invars if not isinstance(atom, core.Literal)}
+        if inputs & others:
+            others.update(equation.outvars)
+        elif inputs & first:
+            if _has(equation, "random_bits", "random_gamma"):
+                return True
+            first.update(equation.outvars)
+    return False
+
+
 def _has(equation: core.JaxprEqn, *names: str) -> bool:
     return any(each.primitive.name in names for each in equations([equation]))
 

@@ -5,12 +5,13 @@ or `operator_fn` given to `update`. A driver passes its own as `observe=`, which
 through any chain: to count the observations, or to hand the points to an outside simulator.
 """
 
+import abc
 import bisect
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ from sajax.core import batching, precision, trees, validation
 from sajax.core.types import Oracle, Params
 
 T = TypeVar("T")
+Bind: TypeAlias = Callable[[Oracle], Oracle]
+"""Gives an oracle its further arguments, so that it takes only `(params, key)`."""
 
 VALUE_SIGNATURE = "a value oracle `f(params, key) -> scalar`"
 OPERATOR_SIGNATURE = "an operator oracle `A(params, key) -> pytree like params`"
@@ -141,6 +144,14 @@ class OracleObserver:
         return jax.lax.switch(jnp.sum(count >= jnp.asarray(starts[1:], count.dtype)), stages)
 
 
+class ObserverSource(abc.ABC):
+    """Stands in the place of an oracle, and brings an observer of its own."""
+
+    @abc.abstractmethod
+    def observer(self, bind: Bind) -> Observer:
+        """The observer for one `update`."""
+
+
 def observer_from(extra_args: Mapping[str, Any], keyword: str) -> Observer:
     """The observer for one `update`: the driver's, or else one round the oracle `keyword`.
 
@@ -149,25 +160,37 @@ def observer_from(extra_args: Mapping[str, Any], keyword: str) -> Observer:
     """
     if "observe" in extra_args:
         return extra_args["observe"]
-    if not callable(extra_args.get(keyword)):
+    if not callable(oracle := extra_args.get(keyword)) and not isinstance(oracle, ObserverSource):
         raise TypeError(
             "This method calls the oracle itself: use "
             f"`update(None, state, params, {keyword}=oracle, key=key)`. Where no keywords can be "
             "passed, as in Flax's `TrainState`, take gradients from `sajax.grad`."
         )
-    others = dict(extra_args)
-    oracle = others.pop(keyword)
-    if not others:
-        return OracleObserver(oracle)
+    bind = functools.partial(_with_keywords, {n: x for n, x in extra_args.items() if n != keyword})
+    return (
+        oracle.observer(bind)
+        if isinstance(oracle, ObserverSource)
+        else OracleObserver(bind(oracle))
+    )
+
+
+def _with_keywords(keywords: dict[str, Any], oracle: Oracle) -> Oracle:
+    if not keywords:
+        return oracle
     parameters = inspect.signature(oracle).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        others = {name: value for name, value in others.items() if name in list(parameters)[2:]}
-    return OracleObserver(jax.tree_util.Partial(oracle, **others))
+        keywords = {name: value for name, value in keywords.items() if name in list(parameters)[2:]}
+    return jax.tree_util.Partial(oracle, **keywords)
 
 
 def step_key(key: Any, count: jax.Array) -> jax.Array:
     """The key of one step. It is fresh even if the caller passes the same `key` every time."""
     return jax.random.fold_in(validation.as_key(key), count)
+
+
+def spare_key(key: jax.Array) -> jax.Array:
+    """A key for a transform's own noise, apart from all that an oracle splits off a step's key."""
+    return jax.random.fold_in(key, np.uint32(2**32 - 1))
 
 
 def observe_value(oracle: Oracle, params: Params, key: jax.Array) -> jax.Array:
@@ -223,7 +246,7 @@ def _call(oracle: Oracle, params: Params, key: jax.Array, wanted: str) -> Any:
     except TypeError as error:
         require_whole(params)
         error.add_note(_HOW_CALLED)
-        if _accepts(oracle, params, key):
+        if accepts(oracle, params, key):
             raise
         raise TypeError(
             f"Expected {wanted}, but calling it so failed: {error}. An oracle takes the key even "
@@ -231,11 +254,14 @@ def _call(oracle: Oracle, params: Params, key: jax.Array, wanted: str) -> Any:
         ) from error
 
 
-def _accepts(function: Any, *args: Any) -> bool:
+def accepts(function: Any, *args: Any) -> bool:
+    """Whether a function's signature takes so many arguments."""
     try:
         inspect.signature(function).bind(*args)
     except TypeError:
         return False
+    except ValueError:  # It has no signature to tell by.
+        pass
     return True
 
 

@@ -95,14 +95,15 @@ def map_arrays(
     convert: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] = lambda _: False
 ) -> Any:
     """`jax.tree.map`, taking a list of numbers, or a bare tuple of them, for one array."""
-    if type(tree) is tuple and _is_number_list(list(tree)):
+    if type(tree) is tuple and is_number_list(list(tree)):
         return convert(tree)
-    return jax.tree.map(convert, tree, is_leaf=lambda x: is_leaf(x) or _is_number_list(x))
+    return jax.tree.map(convert, tree, is_leaf=lambda x: is_leaf(x) or is_number_list(x))
 
 
-def _is_number_list(node: Any) -> bool:
+def is_number_list(node: Any) -> bool:
+    """Whether it is a list of numbers, or of such lists, which stands for one array."""
     if not isinstance(node, list) or not node:
         return False
     if all(isinstance(item, int | float | np.number) for item in node):
         return True
-    return all(map(_is_number_list, node)) and len(set(map(np.shape, node))) == 1
+    return all(map(is_number_list, node)) and len(set(map(np.shape, node))) == 1

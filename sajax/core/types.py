@@ -1,6 +1,7 @@
 """Types, and transforms that are pytrees."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar, dataclass_transform
 
@@ -62,6 +63,21 @@ def as_transform(rule: Rule) -> Transform:
     return Transform(Partial(cls.init, rule), Partial(cls.update, rule))
 
 
+def with_keywords(optimizer: Any) -> Transform:
+    """The transform, taking any keywords. A plain one gets `key` if its `update` names that."""
+    if (
+        isinstance(optimizer, optax.GradientTransformationExtraArgs)
+        or "key" not in inspect.signature(optimizer.update).parameters
+    ):
+        return optax.with_extra_args_support(optimizer)
+
+    def update(updates: Params, state: Any, params: Params = None, **extra_args: Any) -> Any:
+        named = {"key": extra_args["key"]} if "key" in extra_args else {}
+        return optimizer.update(updates, state, params, **named)
+
+    return Transform(optimizer.init, update)
+
+
 @pytree
 class _Chain:
     members: tuple[optax.GradientTransformation, ...]
@@ -72,7 +88,9 @@ class _Chain:
     def update(
         self, updates: Params, state: optax.OptState, params: Params = None, **extra_args: Any
     ) -> tuple[Params, optax.OptState]:
-        return optax.chain(*self.members).update(updates, state, params, **extra_args)
+        return optax.chain(*map(with_keywords, self.members)).update(
+            updates, state, params, **extra_args
+        )
 
 
 def chain(*members: optax.GradientTransformation) -> Transform:

@@ -109,6 +109,19 @@ def as_start(params: Any) -> Params:
     return params
 
 
+def as_oracle_state(state: Any) -> Any:
+    """A pytree of JAX arrays that keep their kinds. Python's numbers get the default dtypes."""
+
+    def as_array(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array):
+            return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
+        if (array := np.array(leaf)).dtype.kind in "OSUMm":
+            raise TypeError(f"`oracle_state` must be a pytree of arrays and numbers, got {leaf!r}.")
+        return jax.device_put(array)
+
+    return jax.tree.map(as_array, state)
+
+
 def require_params(params: Params, method: str) -> None:
     if params is None:
         raise ValueError(f"`{method}` needs the parameters: call `update(updates, state, params)`.")

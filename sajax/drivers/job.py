@@ -10,9 +10,18 @@ import optax
 
 from sajax.core import health, precision, trees
 from sajax.core.health import Health
-from sajax.core.observers import Observer, OracleObserver, observe_operator, step_key
-from sajax.core.types import Oracle, Params
-from sajax.drivers.plan import Plan
+from sajax.core.keeping import KeepingObserver, observe_pair
+from sajax.core.observers import (
+    Observer,
+    OracleObserver,
+    accepts,
+    observe_operator,
+    observe_value,
+    spare_key,
+    step_key,
+)
+from sajax.core.types import Oracle, Params, with_keywords
+from sajax.drivers.plan import BEHIND_A_BRANCH, Plan
 from sajax.transforms.averaging import solution
 
 
@@ -24,12 +33,14 @@ class Carry(NamedTuple):
         params: The iterate.
         state: The optimizer's state.
         health: Kept here for an optimizer that is given gradients and does not watch them.
+        oracle_state: What the oracle remembers, if anything.
     """
 
     count: jax.Array  # type: ignore[assignment]
     params: Params
     state: optax.OptState
     health: Health | None
+    oracle_state: Any = None
 
     def replicated(self, numbers: jax.Array | None) -> "Carry":
         """A carry for each numbered replication, or a batch of this one for an unreplicated run.
@@ -43,18 +54,28 @@ class Carry(NamedTuple):
     def solution(self) -> Params:
         return solution(self.state, self.params)
 
-    def recorded(self, record: Callable[[Params, optax.OptState], Any] | None) -> Any:
+    def recorded(self, record: Callable[..., Any] | None) -> Any:
         """What goes into the trace."""
-        return self.solution() if record is None else record(self.params, self.state)
+        if record is None:
+            return self.solution()
+        return call_record(record, self.params, self.state, self.oracle_state)
 
     def status_code(self) -> jax.Array:
         return health.status_code((self.state, self.health), self.params)
 
 
-def start_carry(optimizer: optax.GradientTransformation, params: Params) -> Carry:
+def call_record(record: Callable[..., Any], params: Params, state: Any, oracle_state: Any) -> Any:
+    """Call the user's `record`, with the oracle's state if there is one and it takes that."""
+    takes_all = oracle_state is not None and accepts(record, params, state, oracle_state)
+    return record(params, state, oracle_state) if takes_all else record(params, state)
+
+
+def start_carry(
+    optimizer: optax.GradientTransformation, params: Params, oracle_state: Any = None
+) -> Carry:
     state = optimizer.init(params)
     own_health = None if trees.find(state, Health) else Health.start()
-    return Carry(jnp.zeros((), jnp.int32), params, state, own_health)
+    return Carry(jnp.zeros((), jnp.int32), params, state, own_health, oracle_state)
 
 
 def _own(number: jax.Array, path: Any, leaf: jax.Array) -> jax.Array:
@@ -64,6 +85,23 @@ def _own(number: jax.Array, path: Any, leaf: jax.Array) -> jax.Array:
     is_named = any(word in jax.tree_util.keystr(path).lower() for word in ("key", "rng"))
     is_raw = is_named and (leaf.dtype, leaf.shape) == (jnp.uint32, (2,))
     return jax.random.fold_in(leaf, number) if is_raw else leaf
+
+
+class Block(NamedTuple):
+    """The batches of some steps, stacked, and the count of steps before the first of them."""
+
+    rows: Any
+    start: Any
+
+    def batch(self, count: jax.Array) -> Any:
+        """That of the step which follows `count` others."""
+        row = functools.partial(
+            jax.lax.dynamic_index_in_dim,
+            index=count - self.start,
+            keepdims=False,
+            allow_negative_indices=False,
+        )
+        return jax.tree.map(row, self.rows)
 
 
 class Outcome(NamedTuple):
@@ -105,7 +143,7 @@ def _moved(carry: Carry, updates: Params, state: optax.OptState) -> Carry:
     params = optax.apply_updates(carry.params, trees.cast_like(updates, carry.params))
     # A loop needs fixed dtypes, and some optax states start narrower than they go on.
     state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, carry.state)
-    return Carry(optax.safe_increment(carry.count), params, state, carry.health)
+    return carry._replace(count=optax.safe_increment(carry.count), params=params, state=state)
 
 
 def _as_gradient(observed: Any, leaf: jax.Array) -> jax.Array:
@@ -119,15 +157,82 @@ class Job(NamedTuple):
 
     optimizer: optax.GradientTransformation
     oracle: Oracle
-    record: Callable[[Params, optax.OptState], Any] | None
+    record: Callable[..., Any] | None
 
-    def step(self, plan: Plan, stage: int, carry: Carry, key: jax.Array) -> Carry:
-        if plan.keyword is not None:
-            observer = OracleObserver(self.oracle, stage)
-            oracle = {plan.keyword: self.oracle}
-            return step_with_observer(self.optimizer, carry, key, observer, **oracle)
-        gradient = observe_operator(self.oracle, carry.params, step_key(key, carry.count))
-        gradient = jax.tree.map(_as_gradient, gradient, carry.params)
+    def step(
+        self, plan: Plan, stage: int, carry: Carry, key: jax.Array, block: Block | None = None
+    ) -> Carry:
+        """All the oracle's calls get the same state and batch. The first call's state goes on."""
+        batch = None if block is None else block.batch(carry.count)
+        oracle = bound(self.oracle, carry.oracle_state, batch)
+        observer: Any = OracleObserver(oracle, stage)
+        if carry.oracle_state is not None:
+            observer = KeepingObserver(oracle, averages=False, stage=stage)
+        if plan.keyword is None:
+            carry = self._on_gradient(carry, step_key(key, carry.count), observer)
+        else:
+            key = spare_key(step_key(key, carry.count)) if plan.fresh_keys else key
+            named = {plan.keyword: oracle}
+            carry = step_with_observer(self.optimizer, carry, key, observer, **named)
+        if carry.oracle_state is None:
+            return carry
+        try:
+            kept = jax.tree.map(jnp.copy, observer.kept.extra)
+        except jax.errors.UnexpectedTracerError as error:
+            raise ValueError(BEHIND_A_BRANCH) from error
+        return carry._replace(oracle_state=_as_state(kept, carry.oracle_state))
+
+    def _on_gradient(self, carry: Carry, key: jax.Array, observer: Observer) -> Carry:
+        gradient = jax.tree.map(_as_gradient, observer.operator(carry.params, key), carry.params)
         if carry.health is not None:
             carry = carry._replace(health=carry.health.after_skippable(trees.magnitude(gradient)))
-        return _moved(carry, *self.optimizer.update(gradient, carry.state, carry.params))
+        update = with_keywords(self.optimizer).update
+        return _moved(carry, *update(gradient, carry.state, carry.params, key=spare_key(key)))
+
+
+def bound(oracle: Oracle, state: Any, batch: Any) -> Oracle:
+    """An oracle of `(params, key)`, given whichever of its state and its batch are not None."""
+    inputs = [part for part in (state, batch) if part is not None]
+    return (lambda params, key: oracle(params, key, *inputs)) if inputs else oracle
+
+
+def checked_call(
+    oracle: Oracle,
+    takes_values: bool,
+    has_state: bool,
+    params: Params,
+    key: jax.Array,
+    *inputs: Any,
+) -> Any:
+    """One call of an oracle, with what it returns checked."""
+    observe = observe_value if takes_values else observe_operator
+    call = (lambda params, key: oracle(params, key, *inputs)) if inputs else oracle
+    if not has_state:
+        return observe(call, params, key)
+    observation, state = observe_pair(observe, call, params, key)
+    return observation, _as_state(state, inputs[0])
+
+
+def _as_state(new: Any, old: Any) -> Any:
+    """The oracle's next state, in the dtypes of the last."""
+    shapes = [jax.tree.map(jnp.shape, state) for state in (old, new)]
+    if not trees.same_structure(old, new) or jax.tree.leaves(shapes[0]) != jax.tree.leaves(
+        shapes[1]
+    ):
+        raise ValueError(
+            f"The oracle must return a state like `oracle_state`, of shape {shapes[0]}, and it "
+            f"returned {shapes[1]}."
+        )
+
+    def cast(new: Any, old: jax.Array) -> jax.Array:
+        if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
+            return new
+        if jnp.issubdtype(jnp.result_type(new), jnp.inexact) > jnp.issubdtype(
+            old.dtype, jnp.inexact
+        ):
+            raise TypeError(
+                f"`oracle_state` has {old.dtype} where the oracle returns floats. Write 0.0 for 0."
+            )
+        return jnp.asarray(new, old.dtype)
+
+    return jax.tree.map(cast, new, old)

@@ -5,6 +5,7 @@ needs a callback from compiled code.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -16,7 +17,7 @@ from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, named_arrays
 from sajax.drivers.hosts import Hosts, held_interrupt
 from sajax.drivers.job import Outcome
 from sajax.drivers.limits import Limit
-from sajax.drivers.plan import Plan
+from sajax.drivers.plan import MOST_STEPS, Plan
 from sajax.drivers.progress import progress_bar
 from sajax.drivers.recording import Trace, kept_records
 from sajax.drivers.result import Result, attach
@@ -129,7 +130,8 @@ class Loop:
         # One host that stopped by itself would leave the others waiting.
         holding: Any = held_interrupt() if hosts.several else contextlib.nullcontext()
         self._hosts_are_apart = hosts.several
-        with holding as interrupted, progress_bar(runner.plan.observations(steps), progress) as bar:
+        total = runner.plan.observations(steps) if steps < MOST_STEPS else math.inf
+        with holding as interrupted, progress_bar(total, progress) as bar:
             for check in checks:
                 for records in chunks(check, self._marks_ahead(check)):
                     self.keep(records)

@@ -11,16 +11,20 @@ import jax.numpy as jnp
 import optax
 from jax.tree_util import Partial
 
-from sajax.core import precision, validation
+from sajax.core import jaxprs, precision, validation
 from sajax.core.computation import Computation
 from sajax.core.observers import UNTRACEABLE, Probes, require_whole
-from sajax.core.types import Params
+from sajax.core.types import Params, with_keywords
 
 T = TypeVar("T")
 
 MOST_STEPS = 2**31 - 1
 """Step counts are int32, as in optax."""
 
+BEHIND_A_BRANCH = (
+    "A wrapper such as `optax.apply_if_finite` hides this method's observations in a branch. Leave "
+    "it out: the method skips a step whose observations are not finite."
+)
 _HIDDEN = (
     "A wrapper such as `optax.MultiSteps` stands round a method that calls the oracle itself, and "
     "it can only pass gradients on. Put it inside, as in `sajax.zeroth_order(estimator, "
@@ -37,11 +41,13 @@ class Plan:
         keyword: Under which keyword `update` takes the oracle. None if it takes gradients.
         starts: The count of steps before each stage.
         costs: The observations that one step of each stage makes.
+        fresh_keys: Whether a member draws from `key` as it is, and so needs a new one each step.
     """
 
     keyword: Literal["value_fn", "operator_fn"] | None
     starts: tuple[int, ...] = (0,)
     costs: tuple[int, ...] = (1,)
+    fresh_keys: bool = False
 
     def stage(self, count: int) -> int:
         """The stage of the step that follows `count` others."""
@@ -111,11 +117,10 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
     """The plan, from one `update` that is traced and not run."""
     counter = _Counter()
 
-    def one_step(params: Params) -> None:
-        update = optax.with_extra_args_support(optimizer).update
-        zeros, state = optax.tree.zeros_like(params), optimizer.init(params)
+    def one_step(key: jax.Array, state: optax.OptState, params: Params) -> None:
+        update, zeros = with_keywords(optimizer).update, optax.tree.zeros_like(params)
         try:
-            update(zeros, state, params, key=jax.random.key(0), observe=counter)
+            update(zeros, state, params, key=key, observe=counter)
         except UNTRACEABLE as error:
             raise TypeError(
                 "JAX cannot trace the optimizer. Write any schedule, projection or prox of your "
@@ -130,8 +135,13 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
                 f"A driver gives only gradients, and this optimizer needs more: {error}"
             ) from error
 
-    jax.eval_shape(one_step, params)
-    return counter.plan if counter.plan.keyword else Plan(None)
+    key = jax.eval_shape(lambda: validation.as_key(jax.random.key(0)))
+    step = jax.make_jaxpr(one_step)(
+        key, jax.eval_shape(lambda x: optimizer.init(x), params), params
+    )
+    if not counter.plan.keyword:
+        return Plan(None)
+    return dataclasses.replace(counter.plan, fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr))
 
 
 def count_observations(optimizer: optax.GradientTransformation, params: Params, steps: int) -> int:

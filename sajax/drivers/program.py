@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 from jax.tree_util import Partial
 
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
-from sajax.core.observers import observe_operator, observe_value
 from sajax.core.types import Params
-from sajax.drivers.job import Carry, Job, start_carry
+from sajax.drivers.job import Block, Carry, Job, checked_call, start_carry
 from sajax.drivers.plan import plan_for
 
 
@@ -21,23 +21,40 @@ class Program:
         job: The job as the user gave it.
         params: The start.
         key: The key of the whole run.
+        oracle_state: The oracle's first state, or None.
+        batch: The first batch of the data, or None.
         plan: The observations that the steps make.
-        start: From the start to a `Carry`.
+        start: From the start and the oracle's state to a `Carry`.
         carry: The shapes of one replication's carry.
     """
 
-    def __init__(self, job: Job, params: Params, key: jax.Array) -> None:
+    def __init__(
+        self, job: Job, params: Params, key: jax.Array, oracle_state: Any = None, batch: Any = None
+    ) -> None:
         self.job, self.params, self.key = job, params, key
+        self.oracle_state, self.batch = oracle_state, batch
         self.plan = plan_for(job.optimizer, params)
-        self.start = Computation.of(Partial(start_carry, job.optimizer), params, name="optimizer")
-        self.carry: Carry = self.start.shapes(params)
-        self._steps: dict[int, Computation] = {}
+        start = Partial(start_carry, job.optimizer)
+        self.start = Computation.of(start, params, oracle_state, name="optimizer")
+        self.carry: Carry = self.start.shapes(params, oracle_state)
+        self._oracles: dict[Any, Computation] = {}
+        self._steps: dict[Any, Computation] = {}
+
+    def oracle(self, batch: Any) -> Computation:
+        """The oracle for batches of this shape, with what it returns checked."""
+        if (form := form_of(batch)) not in self._oracles:
+            kinds = self.plan.keyword == "value_fn", self.oracle_state is not None
+            inputs = [part for part in (self.oracle_state, batch) if part is not None]
+            call = Partial(checked_call, self.job.oracle, *kinds)
+            self._oracles[form] = Computation.of(call, self.params, self.key, *inputs)
+        return self._oracles[form]
 
     @functools.cached_property
-    def oracle(self) -> Computation:
-        """The oracle, with what it returns checked."""
-        observe = observe_value if self.plan.keyword == "value_fn" else observe_operator
-        return Computation.of(Partial(observe, self.job.oracle), self.params, self.key)
+    def first_block(self) -> Block | None:
+        """A block that holds only the first batch."""
+        if self.batch is None:
+            return None
+        return Block(jax.tree.map(lambda leaf: leaf[None], self.batch), np.int32(0))
 
     @functools.cached_property
     def record(self) -> Computation:
@@ -50,24 +67,35 @@ class Program:
         """The size of one replication's record."""
         return trees.nbytes(self.record.shapes(self.carry))
 
-    def step(self, stage: int) -> Computation:
-        """From a carry and its replication's key to the next carry."""
-        if stage not in self._steps:
-            job = self.job._replace(oracle=self.oracle, record=None)
-            step = Partial(Job.step, job, self.plan, stage)
-            # Such a method may differentiate the oracle, and only a trace shows the rules it uses.
-            trace = self.plan.keyword == "operator_fn" and self.oracle.has_custom_rules
-            self._steps[stage] = Computation.of(
-                step, self.carry, self.key, name="optimizer", trace=trace
-            )
-        return self._steps[stage]
+    def step(self, stage: int, block: Block | None) -> Computation:
+        """From a carry, its replication's key and a block of this shape to the next carry."""
+        if (form := (stage, form_of(block))) in self._steps:
+            return self._steps[form]
+        oracle = self.oracle(None if block is None else jax.tree.map(_row_shape, block.rows))
+        whole = Partial(Job.step, self.job._replace(oracle=oracle, record=None), self.plan, stage)
+        # Such a method may differentiate the oracle, and only a trace shows the rules that it uses.
+        trace = self.plan.keyword == "operator_fn" and oracle.has_custom_rules
+        step = Computation.of(whole, self.carry, self.key, block, name="optimizer", trace=trace)
+        return self._steps.setdefault(form, step)
 
     @property
     def is_traced(self) -> bool:
         """Whether it is part of a caller's `jit`, `vmap` or `grad`."""
-        if compiling.under_jit() or trees.is_traced((self.job, self.params, self.key)):
+        given = self.job, self.params, self.key, self.oracle_state, self.batch
+        if compiling.under_jit() or trees.is_traced(given):
             return True
-        return not is_eager() and trees.is_traced((self.start, self.step(0), self.record))
+        return not is_eager() and trees.is_traced(
+            (self.start, self.step(0, self.first_block), self.record)
+        )
+
+
+def form_of(tree: Any) -> tuple[Any, ...]:
+    """The shapes and dtypes of a pytree's leaves, as JAX will take them."""
+    return tuple((x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in jax.tree.leaves(tree))
+
+
+def _row_shape(rows: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype))
 
 
 def is_eager() -> bool:

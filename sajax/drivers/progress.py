@@ -1,6 +1,7 @@
 """A progress bar that appears only once the work has proved long."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ PATIENCE_SECONDS = 3.0
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(total: float, show: bool | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that reports the observations so far.
 
     With `show=None`, the bar appears after a while, and only in a terminal or a notebook.
@@ -27,7 +28,13 @@ def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], None
         elif show or (show is None and done < total and time.monotonic() >= due):
             from tqdm import tqdm  # Here, to keep `import sajax` light.
 
-            bar = tqdm(total=total, initial=done, unit="obs", unit_scale=True, leave=False)
+            bar = tqdm(
+                total=total if total < math.inf else None,
+                initial=done,
+                unit="obs",
+                unit_scale=True,
+                leave=False,
+            )
 
     try:
         yield report

@@ -119,6 +119,11 @@ class Result(Summary):
     origin: Origin | None = None
     labels: Labels | None = static(default=None)
 
+    @property
+    def oracle_state(self) -> Any:
+        """The oracle's last state, if it has one."""
+        return self.outcome.carry.oracle_state
+
     def extended(self, kind: type[T], **changes: Any) -> T:
         """This result as a subclass, given the fields that it adds or changes."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(Result)}
@@ -152,6 +157,11 @@ class RunResult(Result):
 
     def covariance(self, oracle: Oracle, key: Any, samples: int = SAMPLES) -> Covariance:
         """The covariance of each replication's solution: see `sajax.covariance`."""
+        if self.oracle_state is not None:
+            raise ValueError(
+                "A covariance takes the noise to have no memory, and this oracle has a state. Use "
+                "`interval`, which holds under Markov noise."
+            )
         return covariance(self._evidence(), oracle, key, samples, self.outcome.carry.params)
 
 

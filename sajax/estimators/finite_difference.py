@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sajax.core import precision, trees, validation
+from sajax.core import precision, trees
 from sajax.core.bounds import Bounds, Box, as_box
-from sajax.core.health import Status, as_status, code_if, finiteness
 from sajax.core.masks import Mask, as_mask
-from sajax.core.observers import Observer, OracleObserver, Probes, step_key
-from sajax.core.types import Oracle, Params, pytree, static
+from sajax.core.observers import Observer, Probes
+from sajax.core.types import Params, pytree, static
 from sajax.estimators.directions import Directions, Leaves
 from sajax.estimators.frame import Frame
 from sajax.estimators.stencils import Staged, Stencil
@@ -193,41 +191,3 @@ def finite_difference(
     widths = trees.map_arrays(functools.partial(as_schedule, "width"), width, is_leaf=callable)
     estimator = FiniteDifference(directions, stencil, widths)
     return estimator.with_options(common_noise=common_noise, bounds=bounds, mask=mask)
-
-
-def grad(
-    function: Oracle, estimator: FiniteDifference, *, return_status: bool = False
-) -> Callable[..., Any]:
-    """Stands where `jax.grad` stood, for a function that gives only noisy values.
-
-    Args:
-        function: A value oracle `(params, key, *args, **kwargs)`.
-        estimator: From `finite_difference`.
-        return_status: Whether to return the pair of the gradient and a `Status`.
-
-    Returns:
-        A function `(params, key, step=0, *args, **kwargs)`. The step sets the width and is
-        folded into the key. If a value is not finite, neither is the gradient.
-
-    >>> import jax, jax.numpy as jnp, sajax
-    >>> estimator = sajax.finite_difference(sajax.coordinates(), sajax.central(), 0.5)
-    >>> gradient = sajax.grad(lambda x, key: jnp.sum(x**2), estimator)
-    >>> gradient(jnp.array([1.0, 2.0]), jax.random.key(0), 0).tolist()
-    [2.0, 4.0]
-    """
-
-    def gradient(params: Params, key: Any, step: Any = 0, *args: Any, **kwargs: Any) -> Any:
-        def with_arguments(point: Params, point_key: jax.Array) -> Any:
-            return function(point, point_key, *args, **kwargs)
-
-        params, count = validation.as_floats(params), jnp.asarray(step, jnp.int32)
-        observer = OracleObserver(with_arguments if args or kwargs else function)
-        estimate = estimator.estimate(observer, params, step_key(key, count), count)
-        result = trees.cast_like(estimate.gradient, params)
-        if not return_status:
-            return result
-        unresolved = estimate.unresolved | (estimate.size < estimate.blur)
-        code = jnp.maximum(code_if(unresolved, Status.UNRESOLVED), finiteness(result))
-        return result, as_status(code)
-
-    return gradient

@@ -138,13 +138,13 @@ def confidence(start: int = 0, *, memory: int = 16, mask: Any = None) -> Transfo
     It passes the updates on unchanged. Chain it straight after any optimizer that is like SGD,
     with steps that decay as n^-p for 1/2 < p < 1, and read it with `sajax.interval`. The interval
     is `x̄_n ± t √(V_n / n)` with `V_n = n⁻² Σ s² (x̄_s - x̄_n)²`, by random scaling. It also checks
-    the iterates against the theory, and takes about 50 times the parameters' memory in all.
+    the iterates against the theory, and takes about 45 times the parameters' memory in all.
 
     Args:
         start: How many iterates to leave out. A start far from the solution widens the interval,
             unless it is left out.
-        memory: For about how many steps the optimizer's momentum lasts, if it has any. The
-            default suits a decay of up to 0.9, and 1 makes the checks sharpest for plain SGD.
+        memory: For about how many steps the optimizer's momentum lasts, if it has any. The checks
+            allow for that, or for 1/256 of the run if that is longer, as Markov noise may need.
         mask: Booleans, False for each leaf that is frozen. Its interval is then its value.
 
     >>> import optax, sajax

@@ -9,7 +9,7 @@ from sajax.core import trees
 from sajax.core.bounds import Bounds
 from sajax.core.types import Params, Scalar, Schedule, Transform, chain, pytree
 from sajax.methods.operator_method import Observe, operator_method, within, zero_unless_finite
-from sajax.schedules import as_schedule
+from sajax.schedules import as_leaf_schedule
 from sajax.transforms.constraints import project
 from sajax.transforms.proximal import Prox, proximal
 from sajax.transforms.steps import descend
@@ -50,7 +50,7 @@ def extragradient(
     with a longer look-ahead, such as γ ∝ n^(-1/3) and η ∝ n^(-2/3).
 
     Args:
-        step_size: η, a number or a schedule.
+        step_size: η, as in `descend`.
         lookahead_step_size: γ, which should be below 1 / L for an operator that is L-Lipschitz.
             By default it is η.
         bounds: `(lower, upper)`, which no iterate or look-ahead leaves.
@@ -81,9 +81,9 @@ def extragradient(
             members.append(project(projection))
         return chain(*members)
 
-    eta = gamma = as_schedule("step_size", step_size)
+    eta = gamma = as_leaf_schedule("step_size", step_size)
     if lookahead_step_size is not None:
-        gamma = as_schedule("lookahead_step_size", lookahead_step_size)
+        gamma = as_leaf_schedule("lookahead_step_size", lookahead_step_size)
     return operator_method(
         "extragradient", _LookAhead(within(bounds, step(gamma))), step(eta), bounds
     )

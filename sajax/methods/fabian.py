@@ -31,7 +31,7 @@ def kiefer_wolfowitz(
     With `power_schedule(a, 1)` and `power_schedule(c, 1 / 6)` it is `fabian(a, c, pairs=1)`.
 
     Args:
-        step_size: A number or a schedule.
+        step_size: A number or a schedule; or a pytree of these, one for each leaf.
         width: As in `finite_difference`, and so are `common_noise`, `bounds` and `mask`.
 
     >>> import sajax

@@ -24,7 +24,7 @@ class _ClosedForm:
     def direction(
         self, observe: Observe, state: optax.OptState, params: Params, count: jax.Array
     ) -> tuple[Params, Params, optax.OptState]:
-        observed, derivative = jax.linearize(lambda point: observe(point, 0), params)
+        observed, derivative = observe.linearized(params, 0)
         gradient = vectors.ravel(observed, params)
         tangent = vectors.unravel(gradient / vectors.largest(gradient), params)
         tangent = trees.cast_like(tangent, params)

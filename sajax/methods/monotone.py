@@ -2,12 +2,13 @@
 
 from typing import Literal
 
+import jax
 import numpy as np
 
 from sajax.core import trees
 from sajax.core.types import Scalar, Schedule, Transform, chain
 from sajax.intervals.confidence import confidence
-from sajax.schedules import PowerSchedule
+from sajax.schedules import ByLeaf, PowerSchedule, as_leaf_schedule
 from sajax.transforms.averaging import average
 from sajax.transforms.steps import descend, watch
 
@@ -20,7 +21,7 @@ def robbins_monro(step_size: Scalar | Schedule) -> Transform:
     rounding and a status.
 
     Args:
-        step_size: η, a number or a schedule.
+        step_size: η, a number or a schedule; or a pytree of these, one for each leaf.
 
     >>> import jax, sajax
     >>> def operator(x, key):
@@ -43,7 +44,7 @@ def polyak_ruppert(
     Read the average with `averaged_params(state)` or `result.solution`.
 
     Args:
-        step_size: η, a number or a schedule.
+        step_size: η, a number or a schedule; or a pytree of these, one for each leaf.
         weighting: "step_size" gives `Σ η_j x_j / Σ η_j`, which converges for any maximal monotone
             operator, even a rotation. "uniform" gives the plain mean, which has the least
             asymptotic variance if the zero is strongly stable and η decays as k^-p, 1/2 < p < 1.
@@ -57,9 +58,13 @@ def polyak_ruppert(
     if weighting not in ("step_size", "uniform"):
         raise ValueError(f'`weighting` must be "step_size" or "uniform", got {weighting!r}.')
     steps = robbins_monro(step_size)
+    schedules = jax.tree.leaves(step_size, is_leaf=callable)
+    if weighting == "step_size" and isinstance(as_leaf_schedule("step_size", step_size), ByLeaf):
+        raise ValueError('With a `step_size` for each leaf, pass `weighting="uniform"`.')
     if not intervals:
         return chain(steps, average(weights=step_size if weighting == "step_size" else None))
-    _require_normal_limit(step_size, weighting)
+    for schedule in schedules:
+        _require_normal_limit(schedule, weighting)
     return chain(steps, confidence(memory=1))
 
 

@@ -1,21 +1,32 @@
 """What the methods that call the operator themselves have in common."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from sajax.core import trees, validation
+from sajax.core import keeping, trees, validation
 from sajax.core.bounds import Bounds, Box, as_box
 from sajax.core.health import Health
-from sajax.core.observers import observer_from, step_key
+from sajax.core.observers import Observer, observer_from, step_key
 from sajax.core.types import Params, Transform, as_transform, chain, pytree, static
 from sajax.transforms.constraints import project_box
 
-Observe: TypeAlias = Callable[[Params, int], Params]
-"""`(point, stream)` to one observation. Those of a step share noise if they share a stream."""
+
+class Observe(NamedTuple):
+    """From a point and a stream to one observation. Those that share a stream share their noise."""
+
+    observer: Observer
+    key: jax.Array
+
+    def __call__(self, point: Params, stream: int) -> Params:
+        return self.observer.operator(point, jax.random.fold_in(self.key, stream))
+
+    def linearized(self, point: Params, stream: int) -> tuple[Params, Callable[[Params], Params]]:
+        """The observation, and its derivative."""
+        return keeping.linearize(self.observer, point, jax.random.fold_in(self.key, stream))
 
 
 class Search(Protocol):
@@ -60,11 +71,7 @@ class _OperatorMethod:
     ) -> tuple[Params, OperatorMethodState]:
         validation.require_params(params, self.name)
         params = jax.tree.map(jnp.asarray, params)
-        observer, key = observer_from(extra_args, "operator_fn"), step_key(key, state.count)
-
-        def observe(point: Params, stream: int) -> Params:
-            return observer.operator(point, jax.random.fold_in(key, stream))
-
+        observe = Observe(observer_from(extra_args, "operator_fn"), step_key(key, state.count))
         # Rounding can put a start on a bound just outside it.
         inside = params if self.box is None else self.box.clip(params)
         here, direction, search = self.search.direction(observe, state.search, inside, state.count)

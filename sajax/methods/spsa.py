@@ -27,7 +27,7 @@ def spsa(
     A step costs two observations a direction, in any dimension.
 
     Args:
-        step_size: A number or a schedule.
+        step_size: A number or a schedule; or a pytree of these, one for each leaf.
         width: c, as in `finite_difference`, and so are `common_noise`, `bounds` and `mask`.
         directions: How many estimates each step averages.
 

@@ -9,8 +9,8 @@ import optax
 from sajax.core import precision, trees, validation
 from sajax.core.bounds import Bounds
 from sajax.core.health import Health, Status, code_if
-from sajax.core.observers import observer_from, step_key
-from sajax.core.types import Params, Transform, as_transform, pytree
+from sajax.core.observers import observer_from, spare_key, step_key
+from sajax.core.types import Params, Transform, as_transform, pytree, with_keywords
 from sajax.estimators.finite_difference import FiniteDifference
 
 
@@ -48,10 +48,9 @@ class _ZerothOrder:
         **extra_args: Any,
     ) -> tuple[Params, ZerothOrderState]:
         validation.require_params(params, "zeroth_order")
-        observer = observer_from(extra_args, "value_fn")
-        estimate = self.estimator.estimate(
-            observer, params, step_key(key, state.count), state.count
-        )
+        observer, key = observer_from(extra_args, "value_fn"), step_key(key, state.count)
+        estimate = self.estimator.estimate(observer, params, key, state.count)
+        extra_args |= {"key": spare_key(key)}
         usable = jnp.isfinite(estimate.size)
         gradient = jax.tree.map(lambda g: jnp.where(usable, g, 0), estimate.gradient)
         updates, inner = self._step(gradient, state.inner, params, extra_args)
@@ -62,7 +61,7 @@ class _ZerothOrder:
     def _step(
         self, gradient: Params, state: optax.OptState, params: Params, extra_args: dict[str, Any]
     ) -> tuple[Params, optax.OptState]:
-        optimizer = optax.with_extra_args_support(self.optimizer)
+        optimizer = with_keywords(self.optimizer)
         updates, state = optimizer.update(gradient, state, params, **extra_args)
         updates = trees.cast_like(updates, params)
         if self.estimator.box is not None:

@@ -10,7 +10,7 @@ import optax
 
 from sajax.core import precision, trees, validation
 from sajax.core.types import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
-from sajax.schedules import as_schedule
+from sajax.schedules import ByLeaf, as_schedule
 from sajax.transforms.constraints import Activity, call_leniently, landing, refuse_look_ahead
 
 Prox: TypeAlias = Callable[[Params, Scalar], Params]
@@ -99,6 +99,8 @@ def proximal(prox: Prox, step_size: Scalar | Schedule) -> Transform:
             "`prox` must be a function `(params, step_size)`, such as `sajax.prox_l1(0.1)`, got "
             f"{prox!r}."
         )
+    if isinstance(step_size, ByLeaf):
+        raise TypeError("A prox takes one `step_size` for all leaves.")
     return as_transform(_Proximal(prox, as_schedule("step_size", step_size)))
 
 

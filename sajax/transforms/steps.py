@@ -9,7 +9,7 @@ import optax
 from sajax.core import precision, trees
 from sajax.core.health import Health
 from sajax.core.types import Params, Scalar, Schedule, Step, Transform, as_transform, pytree
-from sajax.schedules import as_schedule
+from sajax.schedules import as_leaf_schedule
 
 
 class DescendState(NamedTuple):
@@ -31,13 +31,13 @@ class _Descend(Step):
     ) -> tuple[Params, DescendState]:
         _require_gradients(updates)
         _require_same_shapes(updates, state.residual)
-        step_size = self.step_size(state.count)
+        sizes = trees.spread(self.step_size(state.count), state.residual, "step_size")
 
-        def step(gradient: Any, like: jax.Array) -> jax.Array:
+        def step(gradient: Any, like: jax.Array, step_size: Any) -> jax.Array:
             size = trees.broadcast_like(jnp.asarray(step_size, like.dtype), like, "step_size")
             return -size * jnp.asarray(gradient, like.dtype)
 
-        steps = jax.tree.map(step, updates, state.residual)
+        steps = jax.tree.map(step, updates, state.residual, sizes)
         count = optax.safe_increment(state.count)
         if params is None:
             return trees.cast_like(steps, updates), state._replace(count=count)
@@ -51,10 +51,13 @@ def descend(step_size: Scalar | Schedule) -> Transform:
     Given `params`, it carries what each addition to them loses into the next update. So steps
     far below the spacing of their floats still add up, in float32 and in bfloat16.
 
+    Args:
+        step_size: A number, an array or a schedule; or a pytree of these, one for each leaf.
+
     >>> import optax, sajax
     >>> compensated_adam = optax.chain(optax.scale_by_adam(), sajax.descend(1e-3))
     """
-    return as_transform(_Descend(as_schedule("step_size", step_size)))
+    return as_transform(_Descend(as_leaf_schedule("step_size", step_size)))
 
 
 @pytree

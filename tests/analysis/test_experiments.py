@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import jax.numpy as jnp
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,12 +108,27 @@ def test_a_cell_of_a_sweep_is_a_run_with_the_same_key(swept):
     assert_allclose(rows.error, swept.errors[1, 0])
     assert_allclose(swept.summary()["mean"][2], rows.error.mean())
     assert swept.best == {"step_size": 0.2, "width": 2.0}
+    curve = swept.curve(step_size=0.2, width=0.5)
+    assert_allclose(curve.values, analysis.error_curve(alone, NOISY.solution).values, rtol=1e-2)
 
 
 def test_the_best_gain_is_not_a_lucky_survivor():
     status = np.array([[0, 0], [0, sajax.Status.DIVERGED]])
     swept = analysis.Sweep({"a": np.array([1.0, 2.0])}, np.array([[3, 5], [1, 1e9]]), status, 10)
     assert (swept.mean.tolist(), swept.failed.tolist(), swept.best) == ([4, 1], [0, 1], {"a": 1})
+
+
+def test_analysis_takes_a_result_from_vmap():
+    def run(gain, replications):
+        optimizer = sajax.robbins_monro(gain)
+        return sajax.run(optimizer, lambda x, key: x, 8.0, 0, steps=2, replications=replications)
+
+    gains, errors = np.array([0.5, 0.75]), [[16, 4], [4, 0.25]]
+    single, replicated = (jax.vmap(run, (0, None))(gains, r) for r in (None, 3))
+    assert_allclose(analysis.error_curve(single, 0.0).values, errors)
+    assert_allclose([curve.mean for curve in analysis.error_curve(replicated, 0.0)], errors)
+    rows = pd.DataFrame(analysis.table(replicated)).query("run == 1 and step == 2")
+    assert rows.value.tolist() == [0.5] * 3
 
 
 def test_a_sweep_is_compiled_once_for_any_gains():

@@ -99,6 +99,18 @@ def test_covers_a_problem_that_only_looks_irregular(options):
     assert coverage(interval, np.array(options["root"])) >= 0.9  # Three standard errors.
 
 
+def test_covers_under_noise_with_a_memory():
+    def autoregressive(x, key, noise):
+        noise = 0.9 * noise + jax.random.normal(key, dtype=x.dtype)
+        return x + noise, noise
+
+    optimizer = sajax.polyak_ruppert(power_schedule(0.5, 0.505), "uniform", intervals=True)
+    options = {"steps": 20_000, "replications": 400, "marks": 0, "oracle_state": 0.0}
+    interval = sajax.run(optimizer, autoregressive, 1.0, 0, **options).interval()
+    assert interval.bounded.mean() >= 0.98
+    assert coverage(interval) == pytest.approx(0.95, abs=0.035)  # Three standard errors.
+
+
 def test_a_distant_start_widens_the_interval():
     assert coverage(solve(start=300.0).interval()) >= 0.95
 
@@ -198,7 +210,7 @@ def test_a_plain_loop_gives_the_formula_on_any_pytree():
 def test_memory_is_linear_and_a_large_covariance_is_refused():
     optimizer = sajax.polyak_ruppert(power_schedule(1.0, 0.7), "uniform", intervals=True)
     state = jax.eval_shape(optimizer.init, jnp.zeros(10_000))
-    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 51 * 10_000
+    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 45 * 10_000
     with pytest.raises(ValueError, match="at most 1,000"):
         sajax.covariance(state, oracle(), 0)
 

@@ -23,7 +23,7 @@ import optax
 
 from sajax.core import jaxprs, precision
 from sajax.core.observers import OracleObserver
-from sajax.core.types import Params
+from sajax.core.types import Params, with_keywords
 
 Identity: TypeAlias = dict[str, Any]
 
@@ -65,6 +65,12 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
         if path not in saved or saved[path] == value:
             continue
         name = path.split()[0]
+        if path == "the start of data":
+            return (
+                "`data` begins with another batch. Pass it from its start: what was used is skipped"
+            )
+        if path == "the start of oracle_state":
+            return "`oracle_state` differs. Pass the first one: the run goes on from its own last"
         kind = "the method or its gains differ, as " if name.startswith("optimizer") else ""
         if path.startswith(f"{name} traced"):
             return f"{kind}a function of yours in `{name}` computes something else there"
@@ -76,6 +82,11 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
         if np.abs(np.subtract(saved[path], value)).max() > tolerance:
             return f"`{name}` gives other values at the start than it gave there"
     return None
+
+
+def digest(tree: Any) -> str:
+    """A few words that tell one pytree of arrays from another."""
+    return _digest(repr(list(map(_array, jax.tree.leaves(tree)))).encode())
 
 
 def is_key(leaf: Any) -> bool:
@@ -170,7 +181,7 @@ def _step(optimizer: Any, _: Any, params: Params, key: jax.Array) -> Any:
     def value(point: Params, key: jax.Array) -> jax.Array:
         return jnp.asarray(optax.tree.sum(point), precision.widest_dtype(point))
 
-    update = optax.with_extra_args_support(optimizer).update
+    update = with_keywords(optimizer).update
     return update(params, optimizer.init(params), params, key=key, observe=_StandIn(value))
 
 

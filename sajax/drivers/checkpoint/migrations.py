@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sajax.drivers.checkpoint import storage
+from sajax.drivers.checkpoint.interval_migration import migrated_intervals
 from sajax.drivers.checkpoint.snapshot import Snapshot, Value
 from sajax.drivers.plan import Plan
 
@@ -26,6 +27,7 @@ def from_format_1(
         _, extras = storage.read(storage.save_path(path.parent / "minimize", number))
         values += _values(f"value at step {steps}", extras.pop("indices"), extras.pop("values"))
         arrays |= extras
+    arrays = migrated_intervals(arrays)
     observations = plan.observations(steps) + len(values)
     return Snapshot(
         f"The checkpoint {path}", manifest["identity"], steps, observations, arrays, values

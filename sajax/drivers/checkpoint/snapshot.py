@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     identity: Identity
     arrays: dict[str, np.ndarray] = {}  # noqa: RUF012
     values: Sequence[Value] = ()
+    stream: Any = None  # With what has been read ahead of the steps. It is never saved.
 
 
 class Snapshot(NamedTuple):

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax.core import compiling
-from sajax.core.types import Params
-from sajax.drivers.job import Carry, Outcome, replication_keys, start_carry
+from sajax.drivers.job import Block, Carry, Outcome, replication_keys, start_carry
 from sajax.drivers.program import Program
 
 
@@ -21,29 +20,39 @@ class EagerReplicas:
 
     def __init__(self, program: Program, replications: int | None) -> None:
         self._job, self._plan, self._replications = program.job, program.plan, replications
+        self._program = program
         self._numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
         self._keys = replication_keys(program.key, self._numbers)
         self._carries: list[Carry] = []
         self._steps: dict[int, Any] = {}
 
-    def start(self, params: Params) -> None:
-        self._unstack(start_carry(self._job.optimizer, params).replicated(self._numbers))
+    def start(self) -> None:
+        carry = start_carry(self._job.optimizer, self._program.params, self._program.oracle_state)
+        self._unstack(carry.replicated(self._numbers))
 
     def load(self, carry: Carry) -> None:
         carry = jax.device_put(carry)
         self._unstack(carry.replicated(None) if self._replications is None else carry)
 
-    def prepare(self, stage: int) -> None:
+    def prepare(self, stage: int, block: Block | None) -> None:
         if stage not in self._steps:
             step = functools.partial(self._job.step, self._plan, stage)
             self._steps[stage] = jax.jit(step, compiler_options=compiling.cpu_options())
 
-    def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
-        self.prepare(stage)
+    def advance(
+        self,
+        stage: int,
+        stops: Sequence[int],
+        marks: Sequence[int],
+        block: Block | None,
+        meanwhile: Any,
+    ) -> list[Any]:
+        self.prepare(stage, block)
         carries, records = self._carries, []
+        step = functools.partial(self._steps[stage], block=jax.device_put(block))
         for stop in stops:
             for _ in range(int(carries[0].count), stop):
-                carries = list(map(self._steps[stage], carries, self._keys))
+                carries = list(map(step, carries, self._keys))
             if stop in marks:
                 records.append(
                     self._stack([each.recorded(self._job.record) for each in carries], np)

@@ -96,7 +96,8 @@ class _Block:
 
     @classmethod
     def fit(cls, stages: Stages, carry: Carry, keys: jax.Array, options: Options) -> "_Block":
-        room = max(options.block_scalars // (widest(stages.draws) * len(keys)), 1)
+        scalars = max(widest(stages.draws) * len(keys), widest(stages.gains))
+        room = max(options.block_scalars // scalars, 1)
         length = 2 ** int(math.log2(min(room, options.most_steps or room, _MOST_BLOCK_STEPS)))
         longest = max((1, *leaf.shape[1:])[-1] for leaf in jax.tree.leaves(carry.params))
         draw_axis = 0 if longest >= _LONG_AXIS else -1

@@ -10,7 +10,8 @@ from sajax.core.computation import Computation
 from sajax.drivers.engine import hints
 from sajax.drivers.engine.graph import Graph, equations, widest
 from sajax.drivers.engine.primitives import THREADED
-from sajax.drivers.job import Carry
+from sajax.drivers.engine.stages import Step
+from sajax.drivers.job import Block, Carry
 from sajax.drivers.program import Program
 
 
@@ -35,8 +36,9 @@ class Profile:
 
 
 def profile(program: Program) -> Profile:
-    step, record, costs = program.step(0), program.record, program.plan.costs
-    needs = compiling.jit(_profile).eval_shape(step, record, program.carry, program.key)
+    block, record, costs = program.first_block, program.record, program.plan.costs
+    step = program.step(0, block)
+    needs = compiling.jit(_profile).eval_shape(step, record, program.carry, program.key, block)
     return dataclasses.replace(
         needs,
         step_scalars=needs.step_scalars * max(costs) // costs[0],
@@ -44,7 +46,12 @@ def profile(program: Program) -> Profile:
     )
 
 
-def _profile(step: Computation, record: Computation, carry: Carry, key: jax.Array) -> Profile:
+def _profile(
+    whole: Computation, record: Computation, carry: Carry, key: jax.Array, block: Block | None
+) -> Profile:
+    def step(carry: Carry, key: jax.Array) -> Carry:
+        return whole(carry, key, block)
+
     graph = Graph.trace(lambda *args: (after := step(*args), record(after)), carry, key)
     return Profile(
         step_scalars=widest(graph.operations),
@@ -64,10 +71,10 @@ def _library_calls(graph: Graph) -> list[Any]:
     return [each for each in equations(graph.operations) if each.primitive.name in THREADED]
 
 
-def _batches_them(step: Computation, carry: Carry, key: jax.Array) -> bool:
+def _batches_them(step: Step, carry: Carry, key: jax.Array) -> bool:
     """Through `linalg`, a library sees one matrix at a time, and needs no other thread."""
     batch = jax.vmap(lambda: (carry, key), axis_size=2)()
-    calls = _library_calls(Graph.trace(jax.vmap(lambda *args: step(*args)), *batch))
+    calls = _library_calls(Graph.trace(jax.vmap(step), *batch))
     return any(
         call.primitive.name in ("fft", "ffi_call") or call.invars[0].aval.ndim > 2 for call in calls
     )

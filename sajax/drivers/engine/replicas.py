@@ -17,8 +17,8 @@ from sajax.core.types import Params
 from sajax.drivers.engine import hints, loop
 from sajax.drivers.engine.eager import EagerReplicas
 from sajax.drivers.engine.layout import AXIS, Layout
-from sajax.drivers.job import Carry, Outcome, replication_keys
-from sajax.drivers.program import Program, is_eager
+from sajax.drivers.job import Block, Carry, Outcome, replication_keys
+from sajax.drivers.program import Program, form_of, is_eager
 
 _SMALL_ARRAY = 2**10
 
@@ -40,19 +40,18 @@ class Replicas:
         self._program, self._replications, self._layout = program, replications, layout
         self._key = self._place(program.key, PartitionSpec())
         self._shares: list[Share] = []
-        self._stages: dict[int, Callable[..., Any]] = {}
+        self._stages: dict[Any, Callable[..., Any]] = {}
 
     @property
     def spans_devices(self) -> bool:
         return self._layout.mesh is not None
 
-    def start(self, params: Params) -> None:
+    def start(self) -> None:
         """Put every replication at the start."""
-        start, params = self._place((self._program.start, params), PartitionSpec())
-        first = compiling.jit(_start, static_argnums=(3,))
+        program, first = self._program, compiling.jit(_start, static_argnums=(4,))
+        parts = self._place((program.start, program.params, program.oracle_state), PartitionSpec())
         self._shares = [
-            Share(first(start, params, numbers, self._layout), numbers)
-            for numbers in self._numbers()
+            Share(first(*parts, numbers, self._layout), numbers) for numbers in self._numbers()
         ]
 
     def load(self, carry: Carry) -> None:
@@ -62,36 +61,48 @@ class Replicas:
             Share(_cut(carry, numbers, self._layout), numbers) for numbers in self._numbers()
         ]
 
-    def prepare(self, stage: int) -> None:
+    def prepare(self, stage: int, block: Block | None) -> Callable[..., Any]:
         """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
-        if stage in self._stages:
-            return
-        program, layout = self._program, self._layout
-        parts = *self._place((program.step(stage), program.record), PartitionSpec()), self._key
-        options = hints.compiler_options(layout.tile * layout.step_scalars)
-        advance = compiling.jit(_advance, static_argnums=(5,), options=options)
-        compiled = advance.lower(*parts, self._shares[0], self._calls([0])[0], layout).compile()
-        self._stages[stage] = functools.partial(compiled, *parts)
+        if (form := (stage, form_of(block))) not in self._stages:
+            program, layout = self._program, self._layout
+            parts = program.step(stage, block), program.record, self._key
+            *parts, block = self._place((*parts, block), PartitionSpec())  # type: ignore[assignment]
+            options = hints.compiler_options(layout.tile * layout.step_scalars)
+            advance = compiling.jit(_advance, static_argnums=(6,), options=options)
+            lowered = advance.lower(*parts, block, self._shares[0], self._calls([0])[0], layout)
+            self._stages[form] = functools.partial(lowered.compile(), *parts)
+        return self._stages[form]
 
-    def advance(self, stage: int, stops: Sequence[int], marks: Sequence[int]) -> list[Any]:
+    def advance(
+        self,
+        stage: int,
+        stops: Sequence[int],
+        marks: Sequence[int],
+        block: Block | None,
+        meanwhile: Callable[[], None] | None,
+    ) -> list[Any]:
         """Step on to each of `stops`, and return the record at those that are `marks`.
 
-        If it is interrupted, the replications stay where they were.
+        `meanwhile` is called in this thread while others work. If anything is interrupted, the
+        replications stay where they were.
         """
-        self.prepare(stage)
+        compiled, block = self.prepare(stage, block), self._place(block, PartitionSpec())
         calls, x64 = self._calls(stops), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
         def advance_share(share: Share) -> tuple[Share, list[Any]]:
             records = []
             for some_stops in calls:
                 with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
-                    carry, record = self._stages[stage](share, some_stops)
+                    carry, record = compiled(block, share, some_stops)
                 share = Share(carry, share.numbers)
                 records.append(record)
             return jax.block_until_ready(share), records
 
-        others = [_threads().submit(advance_share, share) for share in self._shares[1:]]
-        done = [advance_share(self._shares[0]), *(future.result() for future in others)]
+        here = int(meanwhile is None)
+        others = [_threads().submit(advance_share, share) for share in self._shares[here:]]
+        if meanwhile is not None:
+            meanwhile()
+        done = [*map(advance_share, self._shares[:here]), *(future.result() for future in others)]
         records = []
         for some_stops, *parts in zip(calls, *(each for _, each in done), strict=True):
             if slots := [slot for slot, stop in enumerate(some_stops.tolist()) if stop in marks]:
@@ -166,8 +177,10 @@ def _everywhere(tree: Any, layout: Layout) -> Any:
     return _constrain(tree, layout, PartitionSpec())
 
 
-def _start(start: Computation, params: Params, numbers: jax.Array | None, layout: Layout) -> Carry:
-    return _constrain(start(params).replicated(numbers), layout, PartitionSpec(AXIS))
+def _start(
+    start: Computation, params: Params, oracle_state: Any, numbers: jax.Array | None, layout: Layout
+) -> Carry:
+    return _constrain(start(params, oracle_state).replicated(numbers), layout, PartitionSpec(AXIS))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -188,6 +201,7 @@ def _advance(
     step: Computation,
     record: Computation,
     key: jax.Array,
+    block: Block | None,
     share: Share,
     stops: jax.Array,
     layout: Layout,
@@ -195,9 +209,12 @@ def _advance(
     options = loop.Options(one_kernel=not layout.multiplies_matrices)
     advance = loop.plain if layout.is_plain else functools.partial(loop.advance, options=options)
 
-    def advance_device(
-        step: Computation, record: Computation, key: jax.Array, share: Share, stops: jax.Array
-    ) -> Any:
+    def advance_device(shared: tuple[Any, ...], share: Share, stops: jax.Array) -> Any:
+        whole, record, key, block = shared
+
+        def step(carry: Carry, key: jax.Array) -> Carry:
+            return whole(carry, key, block)
+
         def advance_tile(tile: Share) -> tuple[Carry, Any]:
             keys = replication_keys(key, tile.numbers)
             return _visit(
@@ -210,15 +227,15 @@ def _advance(
         return _map_tiles(advance_tile, share, layout.tiles)
 
     if layout.mesh is None:
-        return advance_device(step, record, key, share, stops)
+        return advance_device((step, record, key, block), share, stops)
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(
         advance_device,
         mesh=layout.mesh,
-        in_specs=(whole, whole, whole, split, whole),
+        in_specs=(whole, split, whole),
         out_specs=split,
         check_vma=False,
-    )(step, record, key, share, stops)
+    )((step, record, key, block), share, stops)
 
 
 def _visit(

@@ -11,7 +11,7 @@ import numpy as np
 
 from sajax.core.computation import Computation
 from sajax.drivers.engine import loop
-from sajax.drivers.job import Carry, Outcome, replication_keys
+from sajax.drivers.job import Block, Carry, Outcome, replication_keys
 from sajax.drivers.program import Program
 
 # An outer `vmap` multiplies the memory of a block by a factor that cannot be seen from here.
@@ -19,7 +19,12 @@ _BLOCK_SCALARS = 2**10
 
 
 def run_traced(
-    program: Program, steps: int, replications: int | None, marks: Sequence[int], plain: bool
+    program: Program,
+    steps: int,
+    replications: int | None,
+    marks: Sequence[int],
+    plain: bool,
+    rows: Any,
 ) -> tuple[Outcome, Any]:
     """The outcome, and the records with a leading axis of marks.
 
@@ -28,13 +33,21 @@ def run_traced(
     """
     numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
     keys, plan = replication_keys(program.key, numbers), program.plan
-    carry = program.start(program.params).replicated(numbers)
+    carry = program.start(program.params, program.oracle_state).replicated(numbers)
+    block = (
+        None
+        if rows is None
+        else Block(jax.tree.map(lambda x: jnp.asarray(x[:steps]), rows), np.int32(0))
+    )
     length = math.isqrt(steps) + 1
     stops = np.unique([*range(length, steps, length), *marks, *plan.starts[1:], steps])
     stops = stops[stops <= steps].astype(np.int32)
     stages = np.array([plan.stage(max(stop - 1, 0)) for stop in stops])
 
-    def advance(step: Computation, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
+    def advance(whole: Computation, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
+        def step(carry: Carry, key: jax.Array) -> Carry:
+            return whole(carry, key, block)
+
         if plain:
             carry = loop.plain(step, carry, keys, count, length)
         else:
@@ -44,7 +57,7 @@ def run_traced(
     counts, records = np.diff(stops, prepend=np.int32(0)), []
     for stage in np.unique(stages):
         piece = jax.checkpoint(
-            functools.partial(advance, program.step(int(stage))), prevent_cse=False
+            functools.partial(advance, program.step(int(stage), block)), prevent_cse=False
         )
         carry, stage_records = jax.lax.scan(piece, carry, counts[stages == stage])
         records.append(stage_records)

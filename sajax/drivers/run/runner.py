@@ -1,6 +1,7 @@
 """The `Runner` of a JAX oracle: replications, stepped in chunks of a fraction of a second."""
 
 import bisect
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,14 +13,15 @@ import numpy as np
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
 from sajax.core.types import Params
-from sajax.drivers.checkpoint.identity import MEASURED_TOLERANCE, identify
+from sajax.drivers.checkpoint.identity import MEASURED_TOLERANCE, digest, identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
 from sajax.drivers.engine.profile import profile
 from sajax.drivers.engine.replicas import replicas_of
 from sajax.drivers.hosts import Hosts
-from sajax.drivers.job import Carry, Outcome
+from sajax.drivers.job import Carry, Outcome, bound, call_record
 from sajax.drivers.loop import Records, Work
 from sajax.drivers.program import Program, is_eager
+from sajax.drivers.run.data import Columns, Part, Stream
 
 CHUNK_SECONDS = 0.25
 # Nothing is known of an oracle's speed at first, so chunks start short.
@@ -35,14 +37,25 @@ class OracleRunner:
     """
 
     def __init__(
-        self, program: Program, replications: int | None, is_saved: bool, plain: bool = False
+        self,
+        program: Program,
+        replications: int | None,
+        is_saved: bool,
+        plain: bool,
+        data: Columns | Stream | None,
     ) -> None:
+        self._data, self._last = data, Part(program.first_block, 0)
         self.plan, self.replications, self._program = program.plan, replications, program
         params, key = program.params, program.key
         optimizer, record = program.job.optimizer, program.job.record
+        if record is not None and program.oracle_state is not None:
+            record = _given_state(record, program.oracle_state)
         self._identity = identify(
             params, key, driver="run", replications=replications, optimizer=optimizer, record=record
         )
+        for name, given in (("oracle_state", program.oracle_state), ("data", program.batch)):
+            if given is not None:
+                self._identity[f"the start of {name}"] = digest(given)
         # An oracle that calls Python would count these calls too.
         self._is_sampled = is_saved and not is_eager() and not profile(program).calls_out
         self._sample_name = f"oracle (jax {jax.__version__}, {jax.default_backend()})"
@@ -50,7 +63,9 @@ class OracleRunner:
             self._identity[self._sample_name] = self._sample(params).tolist()
         self._replicas = replicas_of(program, replications, plain)
         self.hosts = Hosts((self._replicas.spans_devices or is_saved) and jax.process_count() > 1)
-        self._replicas.start(params)
+        self._replicas.start()
+        if isinstance(data, Stream):
+            data.is_paced = not self.hosts.several  # Their blocks must end together.
         self._count: int | None = 0
 
     def work(self) -> Work:
@@ -62,9 +77,12 @@ class OracleRunner:
         return self._replicas.outcome()
 
     def origin(self) -> Origin:
+        origin = Origin(
+            self._identity, stream=self._data if isinstance(self._data, Stream) else None
+        )
         if not self._is_sampled or not self._count:
-            return Origin(self._identity)
-        return Origin(self._identity, {self._sample_name: self._sample_last(self.outcome().carry)})
+            return origin
+        return origin._replace(arrays={self._sample_name: self._sample_last(self.outcome().carry)})
 
     def record_shapes(self) -> Any:
         return self._program.record.shapes(self._program.carry)
@@ -88,20 +106,47 @@ class OracleRunner:
         """
         count, length, first_mark = self.work().steps, _FIRST_CHUNK_STEPS, 0
         while count < steps or first_mark < len(marks):
+            part = self._part(count, steps)
             stage = self.plan.stage(count)
-            end = min(count + length, steps, *self.plan.starts[stage + 1 :])
+            end = min(count + length, steps, part.end, *self.plan.starts[stage + 1 :])
             next_mark = bisect.bisect_right(marks, end)
             passed = marks[first_mark:next_mark]
-            self._replicas.prepare(stage)
+            if end == count and not passed:
+                return  # The data has ended.
+            self._replicas.prepare(stage, part.block)
+            ahead = (
+                None
+                if self._data is None
+                else functools.partial(self._data.read_ahead, part.end, steps)
+            )
             began, self._count = time.perf_counter(), None
-            records = self._replicas.advance(stage, sorted({*passed, end}), passed)
+            records = self._replicas.advance(
+                stage, sorted({*passed, end}), passed, part.block, ahead
+            )
             self._count, seconds = end, self.hosts.most(time.perf_counter() - began)
-            length = max(int((end - count) * min(CHUNK_SECONDS / seconds, _MOST_GROWTH)), 1)
+            if end < part.end or part.block is None:  # A block's last chunk is cut short.
+                length = max(int((end - count) * min(CHUNK_SECONDS / seconds, _MOST_GROWTH)), 1)
             count, first_mark = end, next_mark
             yield dict(zip(passed, records, strict=True))
 
+    def last_record(self) -> Records:
+        """The record of where it stands, for a run whose end no mark could foresee."""
+        carry = self.outcome().carry
+        record = self._program.record
+        recorded = compiling.jit(_recorded, static_argnums=(2,))
+        return {self.work().steps: jax.device_get(recorded(record, carry, self.replications))}
+
+    def _part(self, count: int, steps: int) -> Part:
+        """The next steps' batches. Once the data has ended, a part that allows no step."""
+        if self._data is None:
+            return Part(None, steps)
+        self._last = self._data.part(count, steps) or Part(self._last.block, count)
+        return self._last
+
     def _sample(self, params: Params) -> np.ndarray:
-        numbers = _sample(self._program.oracle, params, self._program.key)
+        program = self._program
+        inputs = program.key, program.oracle_state, program.batch
+        numbers = _sample(program.oracle(program.batch), params, *inputs)
         return np.nan_to_num(np.asarray(numbers)).astype(np.float64)
 
     def _sample_last(self, carry: Carry) -> np.ndarray:
@@ -109,9 +154,20 @@ class OracleRunner:
         return self._sample(jax.tree.map(lambda leaf: np.asarray(leaf)[row], carry.params))
 
 
+def _given_state(record: Any, oracle_state: Any) -> Any:
+    return lambda params, state: call_record(record, params, state, oracle_state)
+
+
+def _recorded(record: Computation, carry: Carry, replications: int | None) -> Any:
+    return record(carry) if replications is None else jax.vmap(record)(carry)
+
+
 @compiling.jit
-def _sample(oracle: Computation, params: Params, key: jax.Array) -> jax.Array:
+def _sample(
+    oracle: Computation, params: Params, key: jax.Array, state: Any, batch: Any
+) -> jax.Array:
     """Two numbers from one observation, which tell most oracles apart."""
-    value = oracle(params, key)
+    value = bound(oracle, state, batch)(params, key)
+    value = value if state is None else value[0]
     total = sum(jnp.sum(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(value))
     return jnp.stack([trees.magnitude(value), total])

@@ -21,7 +21,7 @@ from sajax.core.types import Params
 from sajax.drivers.checkpoint.identity import is_key
 from sajax.drivers.hosts import cpu, on_cpu
 from sajax.drivers.job import Carry, Outcome, start_carry, step_with_observer
-from sajax.drivers.plan import plan_for
+from sajax.drivers.plan import BEHIND_A_BRANCH, plan_for
 from sajax.drivers.session.values import Told
 
 T = TypeVar("T")
@@ -133,7 +133,10 @@ class Stepper:
         self.check_size(stage)
         with on_cpu(self._x64):
             step = Partial(_turn, self._optimizer, self._secret, stage)
-            turn = Computation.of(step, self.shapes, *told, name="optimizer")
+            try:
+                turn = Computation.of(step, self.shapes, *told, name="optimizer")
+            except jax.errors.UnexpectedTracerError as error:
+                raise ValueError(BEHIND_A_BRANCH) from error
             arrays, structure = self.to_device(to_host(turn)), jax.tree.structure(self.shapes)
             flat = compiling.jit(_flat_turn, static_argnums=(0, 1))
             compiled = flat.lower(turn.code, structure, arrays, carry, *told).compile()

@@ -21,6 +21,8 @@ from sajax.intervals.interface import Reason, bound_if_touched, reason_if
 FEWEST_STEPS = 500
 # A random walk seems to relax 5 times, however long it is, and 17 times in one run of 40.
 _FEWEST_RELAXATIONS = 17.0
+# The quietest direction is feared for a drift, which shows far fewer. Down to this it only widens.
+_FEWEST_QUIET_RELAXATIONS = 10.0
 _SPURIOUS, _PLENTY = 15.0, 50.0
 # Random scaling covers a bias that decays as n^-p from about p = 0.4 on.
 _EXPONENTS = 0.4, 0.92
@@ -40,6 +42,7 @@ class Window(NamedTuple):
     persistence: jax.Array
     mean: jax.Array
     variance: jax.Array
+    skewness: jax.Array
     pace: jax.Array
     diffusion: jax.Array
     shares_its_noise: jax.Array
@@ -47,15 +50,15 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, history: History, count: jax.Array) -> "Window":
-        tallies, persistence, mean, variance, pace, diffusion = history.epochs
+        tallies, *means = history.epochs
         tally, edges = Tally(*tallies.T), epoch_edges(count, tallies.dtype)
         shares_its_noise = _shares_its_noise(history, tally, jnp.diff(edges))
         slowest = history.blocks.slowest()
         moot = shares_its_noise & jnp.array([False, True])  # No noise drives the quietest.
-        slowest = slowest._replace(relaxations=jnp.where(moot, jnp.inf, slowest.relaxations))
-        return cls(
-            edges, tally, persistence, mean, variance, pace, diffusion, shares_its_noise, slowest
-        )
+        counts = jnp.where(moot, jnp.inf, slowest.relaxations)
+        least = jnp.where(counts[1] >= _FEWEST_QUIET_RELAXATIONS, _FEWEST_RELAXATIONS, 0)
+        slowest = slowest._replace(relaxations=counts.at[1].max(least))
+        return cls._make([edges, tally, *means, shares_its_noise, slowest])
 
     @property
     def lengths(self) -> jax.Array:
@@ -107,7 +110,7 @@ def doubt(window: Window, start: jax.Array) -> jax.Array:
         reason_if(_is_confined(window), Reason.FLAT),
         reason_if(~_has_relaxed(window, _FEWEST_RELAXATIONS), Reason.UNSETTLED),
         reason_if(_has_wrong_steps(window, start), Reason.STEP_SIZE),
-        reason_if(_is_at_a_kink(window), Reason.KINK),
+        reason_if(_is_at_a_kink(window) | _is_lopsided(window), Reason.KINK),
     ]
     return functools.reduce(jnp.maximum, reasons)
 
@@ -169,7 +172,9 @@ def _has_wrong_steps(window: Window, start: jax.Array) -> jax.Array:
     earlier, later = window.last_two(window.pace)
     share = jnp.mean(earlier / (earlier + later))
     exponent = jnp.log(share / (1 - share)) / jnp.log(now / then)
-    slack = 2 * jnp.sqrt(sum(1 / n for n in window.last_two(window.lengths))) / jnp.log(now / then)
+    # Steps that persist say no more than fewer independent ones.
+    samples = window.lengths / jnp.maximum(2 * window.tally.lag * window.persistence, 1)
+    slack = 2 * jnp.sqrt(sum(1 / n for n in window.last_two(samples))) / jnp.log(now / then)
     return (exponent < _EXPONENTS[0] - slack) | (exponent > _EXPONENTS[1] + slack)
 
 
@@ -185,6 +190,14 @@ def _is_at_a_kink(window: Window) -> jax.Array:
     excess = decay - log_ratio(window.variance)
     error = jnp.sqrt(sum(window.last_two(2 / window.independent_samples())))
     return (excess > -decay / 2) & (excess > _sigmas(excess) * error)
+
+
+def _is_lopsided(window: Window) -> jax.Array:
+    """Whether the iterates are so skewed that their mean is standard errors from their mode."""
+    relaxations = jnp.where(window.variance[1:] > 0, window.independent_samples()[1:], 0)
+    # Over N relaxations, the skewness of a Gaussian process has the variance 4 / N.
+    score = jnp.sum(relaxations * window.skewness[1:], axis=0)
+    return jnp.abs(score) > _sigmas(score) * 2 * jnp.sqrt(jnp.sum(relaxations, axis=0))
 
 
 def _sigmas(tests: jax.Array) -> float:

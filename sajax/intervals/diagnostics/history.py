@@ -45,15 +45,19 @@ class Moments(NamedTuple):
     Attributes:
         first: The distance from the epoch's first point.
         second: Its square.
+        third: Its cube.
         travel: The step's length.
         jitter: Its square.
+        jolt: Its cube.
         diffusion: The growth of the variance that it brings, once correlation is allowed for.
     """
 
     first: jax.Array
     second: jax.Array
+    third: jax.Array
     travel: jax.Array
     jitter: jax.Array
+    jolt: jax.Array
     diffusion: jax.Array
 
 
@@ -65,6 +69,7 @@ class Summary(NamedTuple):
         persistence: The largest share of a coordinate's steps that outlasts the lag.
         mean: The distance from the newest epoch's first point.
         variance: The weighted square of the distance from that mean.
+        skewness: That of the iterates, beyond what skewed noise explains.
         pace: The step's length.
         diffusion: As in `Moments`. Over a lag, the pull back to the solution hides a part of it,
             so it counts as no less than the jitter.
@@ -74,6 +79,7 @@ class Summary(NamedTuple):
     persistence: jax.Array
     mean: jax.Array
     variance: jax.Array
+    skewness: jax.Array
     pace: jax.Array
     diffusion: jax.Array
 
@@ -94,15 +100,21 @@ class Epoch(NamedTuple):
     def summary(self) -> Summary:
         samples = jnp.maximum(self.tally[0], 1)
         tally, means = Tally(*self.tally / samples), Moments(*self.moments / samples)
-        mean = means.first / jnp.where(tally.weight > 0, tally.weight, 1)
-        ballistic = 2 * tally.lag * means.jitter
+        weight = jnp.where(tally.weight > 0, tally.weight, 1)
+        mean, jitter = means.first / weight, jnp.where(means.jitter > 0, means.jitter, jnp.inf)
+        second = jnp.maximum(means.second / weight - mean**2, 0)
+        third = means.third / weight - 3 * mean * second - mean**3
+        diffusion = jnp.maximum(means.diffusion, means.jitter)
+        # Skewed noise skews the iterates too, by this much, and biases nothing.
+        third -= 2 / 3 * second * (means.jolt / jitter) * (diffusion / jitter)
         return Summary(
             tally=self.tally / samples,
-            persistence=jnp.max(means.diffusion / jnp.where(ballistic > 0, ballistic, jnp.inf)),
+            persistence=jnp.max(means.diffusion / jitter) / jnp.maximum(2 * tally.lag, 1),
             mean=mean,
-            variance=jnp.maximum(means.second - means.first * mean, 0),
+            variance=weight * second,
+            skewness=jnp.where(second > 0, third / second / jnp.sqrt(second), 0),
             pace=means.travel,
-            diffusion=jnp.maximum(means.diffusion, means.jitter),
+            diffusion=diffusion,
         )
 
 
@@ -185,7 +197,7 @@ class History(NamedTuple):
         touches = now._touches(point, epsilon).astype(weight.dtype)
         tally = Tally(jnp.ones_like(weight), weight, touches, reach, discord, lag)
         travel = jnp.abs(step) / jnp.sqrt(weight)
-        moments = Moments(gap, gap**2, travel, step**2, kick**2)
+        moments = Moments(gap, gap**2, gap**3, travel, step**2, step**3, kick**2)
         stride = jnp.maximum(start >> _LOG2_FEWEST_SAMPLES, 1)
         sampled = (count & (stride - 1) == 0).astype(weight.dtype)
         return now._replace(

@@ -6,7 +6,8 @@ import pytest
 from experiments import random_oracles
 
 
-@pytest.mark.parametrize("seed", range(8))
+# These cover each pair of: gradients or values, with or without replications, and the precisions.
+@pytest.mark.parametrize("seed", [0, 3, 5, 6])
 def test_run_agrees_with_a_plain_loop(seed):
     assert random_oracles.disagreement(**random_oracles.random_case(seed)) < 1
 

@@ -1,0 +1,235 @@
+"""`data=`: arrays or an iterable, read once and in order into blocks of a fixed size."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sajax.core import trees
+from sajax.drivers.job import Block
+
+_BLOCK_BYTES, _MOST_BLOCK_STEPS = 2**22, 2**16
+# A slow source hands over what it has after this long, so that the run can save and be stopped.
+_READ_SECONDS = 0.25
+# Each shape of batch is compiled for.
+_MOST_SHAPES = 16
+
+
+class Part(NamedTuple):
+    """A block, and the count of steps at which its rows end."""
+
+    block: Block | None
+    end: int
+
+    @property
+    def start(self) -> int:
+        return 0 if self.block is None else int(self.block.start)
+
+
+class Columns:
+    """Arrays with a row for each step. Only the rows in use are read, so they may be on disk.
+
+    Attributes:
+        steps: How many steps the data allows.
+        first: The batch of the first step.
+    """
+
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+        lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(columns)}
+        if len(lengths) != 1 or lengths & {(), (0,)}:
+            raise ValueError(
+                "`data` must hold arrays with the same, positive number of rows, one for each "
+                f"step, got shapes {jax.tree.map(lambda leaf: leaf.shape, columns)}."
+            )
+        self.steps: int = lengths.pop()[0]
+        self.first = jax.tree.map(lambda leaf: _numbers(leaf[0]), columns)
+        self._capacity = _capacity(self.first)
+        self._parts: dict[int, Part] = {}
+
+    def part(self, count: int, steps: int) -> Part | None:
+        """The part that holds the step after `count` others, or None if the data has ended."""
+        if count >= self.steps:
+            return None
+        start = count - count % self._capacity
+        if start not in self._parts:
+            end = min(start + self._capacity, self.steps)
+
+            def rows(column: Any, like: np.ndarray) -> np.ndarray:
+                block = _empty(self._capacity, like)
+                block[: end - start] = column[start:end]
+                return block
+
+            block = Block(jax.tree.map(rows, self.columns, self.first), np.int32(start))
+            self._parts = dict(list(self._parts.items())[-1:]) | {start: Part(block, end)}
+        return self._parts[start]
+
+    def read_ahead(self, count: int, steps: int) -> None:
+        if count < steps:
+            self.part(count, steps)
+
+
+class Stream:
+    """The batches of an iterable. It is read in the caller's thread, and no further than `steps`.
+
+    Attributes:
+        source: The iterable.
+        first: The batch of the first step.
+        is_paced: Whether a block may end early because the source is slow.
+    """
+
+    steps = None
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.is_paced = source, True
+        self._items: Iterator[Any] = iter(source)
+        try:
+            item = next(self._items)
+        except StopIteration:
+            raise ValueError("`data` is empty. An iterator can be read only once.") from None
+        self._structure: Any
+        leaves, self._structure = jax.tree.flatten(item, is_leaf=trees.is_number_list)
+        self._next: list[np.ndarray] | None = [_numbers(leaf).copy() for leaf in leaves]
+        self.first = self._structure.unflatten(self._next)
+        self._parts: list[Part] = []
+        self._shapes: set[Any] = set()
+        self._read = 0
+        self._failure: BaseException | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # An iterator goes on only in its own process.
+
+    def can_go_on(self, source: Any, count: int) -> bool:
+        """Whether `source` is this stream's own iterator, of which it holds what is left."""
+        if source is not self.source or source is not self._items:
+            return False
+        start = self._parts[0].start if self._parts else self._read
+        if self._failure is not None or count < start:
+            raise ValueError(
+                "`data` is an iterator that has failed, or has been read past that result. Make "
+                "it anew: the batches that were used are skipped."
+            )
+        return True
+
+    def part(self, count: int, steps: int) -> Part | None:
+        """The part that holds the step after `count` others, or None if the data has ended."""
+        self._parts = [part for part in self._parts if part.end > count]
+        self.read_ahead(count, steps)
+        if not self._parts and self._failure is not None:
+            raise self._failure
+        return self._parts[0] if self._parts else None
+
+    def read_ahead(self, count: int, steps: int) -> None:
+        """Read on from `count`. An error waits until the batches before it have been used."""
+        if self._failure is not None or not self._read <= count < steps:
+            return
+        try:
+            self._skip(count - self._read)
+            self._fill(steps - count)
+        except BaseException as error:
+            self._failure = error
+            if not isinstance(error, Exception):
+                raise
+
+    def _skip(self, number: int) -> None:
+        if number and self._next is not None:
+            self._next, self._read, number = None, self._read + 1, number - 1
+        skipped = sum(1 for _ in itertools.islice(self._items, number))
+        self._read += skipped
+        if skipped < number:
+            raise ValueError(
+                f"`data` ended after {self._read:,} batches, short of the work that is resumed. "
+                "Pass it from its start."
+            )
+
+    def _fill(self, most: int) -> None:
+        """Add a block of batches of one shape. Each is copied, as a source may reuse its arrays."""
+        batches = map(self._structure.flatten_up_to, self._items)
+        first = self._next or next(batches, None)
+        if first is None:
+            return
+        first, self._next = list(map(_numbers, first)), None
+        self._note_shape(first)
+        capacity, count = _capacity(first), 0
+        columns = [(_empty(capacity, leaf), leaf.shape, leaf.dtype) for leaf in first]
+        deadline = time.perf_counter() + _READ_SECONDS if self.is_paced else np.inf
+        try:
+            for batch in itertools.islice(itertools.chain([first], batches), min(capacity, most)):
+                if not _put(batch, columns, count):
+                    self._next = [np.array(leaf) for leaf in batch]
+                    break
+                count += 1
+                if time.perf_counter() > deadline:
+                    break
+        finally:
+            rows = self._structure.unflatten(column for column, _, _ in columns)
+            self._parts.append(Part(Block(rows, np.int32(self._read)), self._read + count))
+            self._read += count
+
+    def _note_shape(self, leaves: list[np.ndarray]) -> None:
+        self._shapes.add(tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+        if len(self._shapes) > _MOST_SHAPES:
+            raise ValueError(
+                f"`data` has batches of more than {_MOST_SHAPES} shapes, and each would be "
+                "compiled for. Pad them to one shape, with a mask."
+            )
+
+
+def as_data(data: Any) -> Columns | Stream:
+    """Arrays, alone or in a tuple or a dictionary, are columns. Anything else yields batches."""
+    if isinstance(data, str | bytes):
+        raise TypeError(f"`data` must be arrays or an iterable of batches, got {data!r}.")
+    if _are_columns(data):
+        is_list = trees.is_number_list
+        return Columns(jax.tree.map(_as_column, data, is_leaf=is_list))
+    if not np.iterable(data):
+        raise TypeError(f"`data` must be arrays or an iterable of batches, got {data!r}.")
+    return Stream(data)
+
+
+def _are_columns(data: Any) -> bool:
+    if isinstance(data, list):  # As in `[features, targets]`, whose items no one step could take.
+        shapes = [getattr(item, "shape", ()) for item in data[:_MOST_SHAPES]]
+        return len({shape[:1] for shape in shapes}) == 1 and len(set(shapes)) > 1
+    if isinstance(data, tuple) and all(map(np.isscalar, data)):
+        return False
+    is_array = hasattr(data, "shape") and hasattr(data, "__getitem__")
+    return is_array or not jax.tree_util.all_leaves([data])
+
+
+def _as_column(leaf: Any) -> Any:
+    """An array that NumPy can slice. One that reads from disk, as HDF5's does, stays as it is."""
+    if trees.is_traced(leaf):
+        return leaf
+    is_lazy = isinstance(getattr(leaf, "dtype", None), np.dtype) and not hasattr(leaf, "iloc")
+    return leaf if is_lazy and not isinstance(leaf, jax.Array) else np.asarray(leaf)
+
+
+def _numbers(leaf: Any) -> Any:
+    if trees.is_traced(leaf):
+        return leaf
+    array = np.asarray(leaf)
+    if array.dtype.kind in "OSUMm" or array.dtype.names:
+        raise TypeError(f"`data` must hold numbers, got {array.dtype}: {leaf!r:.200}")
+    return array
+
+
+def _capacity(batch: Any) -> int:
+    return min(max(_BLOCK_BYTES // max(trees.nbytes(batch), 1), 1), _MOST_BLOCK_STEPS)
+
+
+def _empty(capacity: int, like: np.ndarray) -> np.ndarray:
+    return np.zeros((capacity, *like.shape), jax.dtypes.canonicalize_dtype(like.dtype))
+
+
+def _put(batch: list[Any], columns: list[tuple[np.ndarray, Any, Any]], row: int) -> bool:
+    """Copy a batch into a row, if it fits there."""
+    for leaf, (column, shape, dtype) in zip(batch, columns):  # noqa: B905
+        leaf = np.asarray(leaf)
+        if leaf.shape != shape or (leaf.dtype != dtype and not np.can_cast(leaf.dtype, dtype)):
+            return False
+        column[row] = leaf
+    return True

@@ -1,0 +1,51 @@
+"""The experiments on Markov noise, streams and models, at a small size."""
+
+import numpy as np
+import pytest
+
+from experiments import one_pass
+from experiments import temporal_differences as chains
+
+
+@pytest.mark.parametrize(
+    ("oracle", "exact"),
+    [(chains.td, chains.exact_values()), (chains.q_learning, chains.exact_action_values())],
+    ids=["td", "q_learning"],
+)
+def test_intervals_hold_the_exact_values_of_a_chain(oracle, exact):
+    covered, unbounded = chains.coverage(oracle, exact, steps=30_000, replications=100)
+    assert covered > 0.88  # Three standard errors, as the coordinates move together.
+    assert unbounded < 0.1
+
+
+def test_gradient_correction_converges_on_bairds_example_where_td_diverges():
+    plain, corrected = (chains.on_baird(x, steps=30_000, replications=4) for x in (False, True))
+    assert chains.bellman_error(plain.params["slow"]).min() > 100
+    assert corrected.ok.all()
+    assert chains.bellman_error(corrected.params["slow"]).max() < 0.05
+
+
+def test_an_mcmc_kernel_as_the_state_gives_the_maximum_likelihood(lenient):
+    from experiments import random_effects
+
+    x, y = random_effects.simulate(groups=20)
+    result = random_effects.fit(x, y, steps=10_000)
+    np.testing.assert_allclose(result.solution, random_effects.reference(x, y), atol=0.02)
+
+
+def test_one_pass_agrees_with_a_loop_of_scans():
+    ours, by_hand = (
+        fit(one_pass.batches(10_000, 10)) for fit in (one_pass.with_sajax, one_pass.by_hand)
+    )
+    np.testing.assert_allclose(ours, by_hand, atol=1e-4)
+
+
+def test_a_network_with_dropout_and_batch_statistics_learns_without_gradients(lenient):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)  # It can lag behind the newest JAX.
+    from experiments import digits
+
+    model, accuracy = digits.train(digits.without_gradients, digits.cross_entropy, steps=200)
+    _, normalise, _, dropout, _ = model.layers
+    assert accuracy > 0.7
+    assert dropout.rngs.count[...] == 200
+    assert np.abs(normalise.mean[...]).max() > 0.1
