@@ -21,7 +21,7 @@ from sajax.core.observers import (
     step_key,
 )
 from sajax.core.types import Oracle, Params, with_keywords
-from sajax.drivers.plan import BEHIND_A_BRANCH, Plan
+from sajax.drivers.plan import Plan
 from sajax.transforms.averaging import solution
 
 
@@ -124,6 +124,11 @@ def replication_keys(key: jax.Array, numbers: jax.Array | None) -> jax.Array:
     return key[None] if numbers is None else jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
 
 
+def method_key(plan: Plan, key: jax.Array, carry: Carry) -> jax.Array:
+    """The key for `update`. A method folds the count in itself, but others in its chain may not."""
+    return spare_key(step_key(key, carry.count)) if plan.fresh_keys else key
+
+
 def step_with_observer(
     optimizer: optax.GradientTransformation,
     carry: Carry,
@@ -171,16 +176,11 @@ class Job(NamedTuple):
         if plan.keyword is None:
             carry = self._on_gradient(carry, step_key(key, carry.count), observer)
         else:
-            key = spare_key(step_key(key, carry.count)) if plan.fresh_keys else key
-            named = {plan.keyword: oracle}
+            key, named = method_key(plan, key, carry), {plan.keyword: oracle}
             carry = step_with_observer(self.optimizer, carry, key, observer, **named)
         if carry.oracle_state is None:
             return carry
-        try:
-            kept = jax.tree.map(jnp.copy, observer.kept.extra)
-        except jax.errors.UnexpectedTracerError as error:
-            raise ValueError(BEHIND_A_BRANCH) from error
-        return carry._replace(oracle_state=_as_state(kept, carry.oracle_state))
+        return carry._replace(oracle_state=_as_state(observer.kept.extra, carry.oracle_state))
 
     def _on_gradient(self, carry: Carry, key: jax.Array, observer: Observer) -> Carry:
         gradient = jax.tree.map(_as_gradient, observer.operator(carry.params, key), carry.params)

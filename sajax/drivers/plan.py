@@ -21,10 +21,7 @@ T = TypeVar("T")
 MOST_STEPS = 2**31 - 1
 """Step counts are int32, as in optax."""
 
-BEHIND_A_BRANCH = (
-    "A wrapper such as `optax.apply_if_finite` hides this method's observations in a branch. Leave "
-    "it out: the method skips a step whose observations are not finite."
-)
+_MARK = "sajax_observes"
 _HIDDEN = (
     "A wrapper such as `optax.MultiSteps` stands round a method that calls the oracle itself, and "
     "it can only pass gradients on. Put it inside, as in `sajax.zeroth_order(estimator, "
@@ -42,12 +39,21 @@ class Plan:
         starts: The count of steps before each stage.
         costs: The observations that one step of each stage makes.
         fresh_keys: Whether a member draws from `key` as it is, and so needs a new one each step.
+        is_direct: Whether it observes outside any branch, so that a driver can see the results.
     """
 
     keyword: Literal["value_fn", "operator_fn"] | None
     starts: tuple[int, ...] = (0,)
     costs: tuple[int, ...] = (1,)
     fresh_keys: bool = False
+    is_direct: bool = True
+
+    def require_direct(self) -> None:
+        if not self.is_direct:
+            raise ValueError(
+                "A wrapper such as `optax.apply_if_finite` hides this method's observations in a "
+                "branch. Leave it out: the method skips a step whose observations are not finite."
+            )
 
     def stage(self, count: int) -> int:
         """The stage of the step that follows `count` others."""
@@ -101,6 +107,8 @@ class _Counter:
         return result
 
     def _charge(self, keyword: Literal["value_fn", "operator_fn"], cost: int) -> None:
+        with jax.named_scope(_MARK):  # An operation by which the request is found in the trace.
+            jax.lax.iota(jnp.int32, 1)
         if self.plan.keyword not in (None, keyword):
             raise ValueError("This optimizer asks for both values and operators of one oracle.")
         self.plan = Plan(keyword, self.plan.starts, tuple(c + cost for c in self.plan.costs))
@@ -141,7 +149,11 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
     )
     if not counter.plan.keyword:
         return Plan(None)
-    return dataclasses.replace(counter.plan, fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr))
+    return dataclasses.replace(
+        counter.plan,
+        fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr),
+        is_direct=any(_MARK in str(each.source_info.name_stack) for each in step.eqns),
+    )
 
 
 def count_observations(optimizer: optax.GradientTransformation, params: Params, steps: int) -> int:

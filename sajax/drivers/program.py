@@ -34,6 +34,8 @@ class Program:
         self.job, self.params, self.key = job, params, key
         self.oracle_state, self.batch = oracle_state, batch
         self.plan = plan_for(job.optimizer, params)
+        if oracle_state is not None:
+            self.plan.require_direct()
         start = Partial(start_carry, job.optimizer)
         self.start = Computation.of(start, params, oracle_state, name="optimizer")
         self.carry: Carry = self.start.shapes(params, oracle_state)

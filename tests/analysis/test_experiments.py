@@ -4,8 +4,8 @@ import dataclasses
 import subprocess
 import sys
 
-import jax.numpy as jnp
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest

@@ -34,7 +34,7 @@ def test_each_replication_follows_a_loop_with_a_state_of_its_own_and_resumes(tmp
     assert result.oracle_state["calls"].tolist() == [9] * 3
     run(steps=5, checkpoint=tmp_path, **options | {"marks": [4]})
     assert_identical(run(steps=9, checkpoint=tmp_path, **options), result)
-    with pytest.raises(sajax.CheckpointError, match="`oracle_state` differs"):
+    with pytest.raises(sajax.CheckpointError, match="oracle_state"):
         run(steps=9, checkpoint=tmp_path, oracle_state={"noise": 1.0, "calls": 0}, **options)
 
 

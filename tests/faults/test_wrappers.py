@@ -72,6 +72,11 @@ def test_wrappers_that_cannot_work_say_what_to_write(optimizer, advice):
         sajax.run(optimizer, bowl, START, KEY, steps=1)
 
 
+def test_a_session_says_to_leave_out_a_wrapper_that_branches():
+    with pytest.raises(ValueError, match="Leave it out"):
+        sajax.Session(optax.apply_if_finite(SPSA, 3), START, KEY)
+
+
 @pytest.mark.parametrize("optimizer", [sajax.average(), sajax.tail_average(), sajax.confidence()])
 def test_an_average_refuses_a_leaf_that_counts(optimizer):
     with pytest.raises(TypeError, match=r"params\['step'\]` is int.*optax.masked"):

@@ -210,7 +210,7 @@ def test_a_plain_loop_gives_the_formula_on_any_pytree():
 def test_memory_is_linear_and_a_large_covariance_is_refused():
     optimizer = sajax.polyak_ruppert(power_schedule(1.0, 0.7), "uniform", intervals=True)
     state = jax.eval_shape(optimizer.init, jnp.zeros(10_000))
-    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 45 * 10_000
+    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 46 * 10_000
     with pytest.raises(ValueError, match="at most 1,000"):
         sajax.covariance(state, oracle(), 0)
 

@@ -20,8 +20,8 @@ from sajax.core.observers import Probes
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.identity import is_key
 from sajax.drivers.hosts import cpu, on_cpu
-from sajax.drivers.job import Carry, Outcome, start_carry, step_with_observer
-from sajax.drivers.plan import BEHIND_A_BRANCH, plan_for
+from sajax.drivers.job import Carry, Outcome, method_key, start_carry, step_with_observer
+from sajax.drivers.plan import Plan, plan_for
 from sajax.drivers.session.values import Told
 
 T = TypeVar("T")
@@ -67,6 +67,7 @@ class Stepper:
             self.plan = plan_for(optimizer, params)
             if self.plan.keyword != "value_fn":
                 raise ValueError(_TAKES_GRADIENTS)
+            self.plan.require_direct()
             self.check_size(0)
             start = Computation.of(Partial(start_carry, optimizer), params, name="optimizer")
             self.shapes = start.shapes(params)
@@ -132,11 +133,8 @@ class Stepper:
         """Compile ahead, or the structures would be compared at every step."""
         self.check_size(stage)
         with on_cpu(self._x64):
-            step = Partial(_turn, self._optimizer, self._secret, stage)
-            try:
-                turn = Computation.of(step, self.shapes, *told, name="optimizer")
-            except jax.errors.UnexpectedTracerError as error:
-                raise ValueError(BEHIND_A_BRANCH) from error
+            step = Partial(_turn, self._optimizer, self._secret, self.plan, stage)
+            turn = Computation.of(step, self.shapes, *told, name="optimizer")
             arrays, structure = self.to_device(to_host(turn)), jax.tree.structure(self.shapes)
             flat = compiling.jit(_flat_turn, static_argnums=(0, 1))
             compiled = flat.lower(turn.code, structure, arrays, carry, *told).compile()
@@ -158,12 +156,12 @@ def _flat_turn(code: Any, structure: Any, arrays: Leaves, carry: Leaves, *told: 
 
 
 def _turn(
-    optimizer: Any, secret: jax.Array, stage: int, carry: Carry, header: jax.Array, told: Told
+    optimizer: Any, secret: jax.Array, plan: Plan, stage: int, carry: Carry, header: jax.Array, told: Told
 ) -> tuple[Leaves, jax.Array, jax.Array]:
     key = jax.random.wrap_key_data(secret, impl=validation.GENERATOR)
 
     def step(observer: Any, carry: Carry) -> Carry:
-        return step_with_observer(optimizer, carry, key, observer)
+        return step_with_observer(optimizer, carry, method_key(plan, key, carry), observer)
 
     # A first batch comes from the same program with nothing told, so that it rounds alike.
     answered = functools.partial(step, _Replayer(stage, told))
