@@ -156,7 +156,13 @@ def _flat_turn(code: Any, structure: Any, arrays: Leaves, carry: Leaves, *told: 
 
 
 def _turn(
-    optimizer: Any, secret: jax.Array, plan: Plan, stage: int, carry: Carry, header: jax.Array, told: Told
+    optimizer: Any,
+    secret: jax.Array,
+    plan: Plan,
+    stage: int,
+    carry: Carry,
+    header: jax.Array,
+    told: Told,
 ) -> tuple[Leaves, jax.Array, jax.Array]:
     key = jax.random.wrap_key_data(secret, impl=validation.GENERATOR)
 
