@@ -4,6 +4,8 @@
 intervals, and the errors of TD with and without gradient correction on Baird's counterexample.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,9 +57,9 @@ def exact_action_values():
     return values
 
 
-def coverage(oracle, exact, steps, replications):
+def coverage(oracle, exact, steps, replications, gain=0.6):
     """The shares of the bounded intervals that hold the exact values, and of unbounded ones."""
-    sgd = sajax.robbins_monro(power_schedule(1.5 * exact.size, 0.55, 1000))
+    sgd = sajax.robbins_monro(power_schedule(gain * exact.size, 0.55, 100))
     optimizer = sajax.chain(sgd, sajax.confidence(start=steps // 20, memory=1))
     options = {"steps": steps, "replications": replications, "oracle_state": 0, "marks": 0}
     low, high = interval = sajax.run(optimizer, oracle, 0 * exact, 0, **options).interval()
@@ -101,11 +103,11 @@ def on_baird(corrected, steps, replications):
 
 
 def main():
-    print("| Method | Steps | Coverage | Unbounded |\n|---|---|---|---|")
+    print("| Method | Gain | Coverage | Unbounded |\n|---|---|---|---|")
     cases = {"TD(0)": (td, exact_values()), "Q-learning": (q_learning, exact_action_values())}
-    for name, case in cases.items():
-        covered, unbounded = coverage(*case, steps=100_000, replications=1000)
-        print(f"| {name} | 100,000 | {covered:.1%} | {unbounded:.1%} |")
+    for (name, case), gain in itertools.product(cases.items(), (0.6, 1.5)):
+        covered, unbounded = coverage(*case, steps=100_000, replications=1000, gain=gain)
+        print(f"| {name} | {gain} | {covered:.1%} | {unbounded:.1%} |")
     print(f"\nOn Baird's example the Bellman error starts at {bellman_error(BAIRD_START):.2g}.")
     for name, corrected in {"TD": False, "TD with gradient correction": True}.items():
         result = on_baird(corrected, steps=100_000, replications=100)

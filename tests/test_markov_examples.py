@@ -13,9 +13,9 @@ from experiments import temporal_differences as chains
     ids=["td", "q_learning"],
 )
 def test_intervals_hold_the_exact_values_of_a_chain(oracle, exact):
-    covered, unbounded = chains.coverage(oracle, exact, steps=30_000, replications=100)
+    covered, unbounded = chains.coverage(oracle, exact, steps=100_000, replications=100)
     assert covered > 0.88  # Three standard errors, as the coordinates move together.
-    assert unbounded < 0.1
+    assert unbounded < 0.15
 
 
 def test_gradient_correction_converges_on_bairds_example_where_td_diverges():

@@ -9,14 +9,10 @@ arrays that it closes over are arguments, which no cache keeps alive.
     compiling.jit(lambda oracle, params, key: oracle(params, key))(oracle, params, key)
 """
 
-import collections
 import contextlib
 import dataclasses
 import enum
 import functools
-import pickle
-import random
-import time
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -28,19 +24,7 @@ import numpy as np
 from jax.extend import core
 from jax.tree_util import Partial, PyTreeDef
 
-from sajax.core import compiling, jaxprs, linalg, trees
-
-# A draw among few values can repeat by chance, so a new function is traced several times.
-_MOST_RETRACES, _RETRACE_SECONDS = 24, 0.05
-_SAMPLE_BYTES = 2**12
-_steady: collections.deque[int] = collections.deque(maxlen=1024)
-
-_CHANGES = (
-    "The {} changes each time it is traced, as it does if it draws from NumPy or `random`, or "
-    "reads an iterator or a counter. Compiling would freeze one draw. Draw from its key with "
-    "`jax.random`, and pass batches to `run` as `data=`. To keep it as it is, call `run` under "
-    "`jax.disable_jit()`, or for values use `sajax.Session` or `sajax.minimize_external`."
-)
+from sajax.core import compiling, jaxprs, linalg, steadiness, trees
 
 
 @jax.tree_util.register_dataclass
@@ -190,6 +174,11 @@ def _as_it_is_now(array: Any) -> Any:
     return np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))
 
 
+def is_own(tree: Any) -> bool:
+    """Whether a pytree holds only plain data and sajax's own code, and so cannot go stale."""
+    return next(_foreign(tree), None) is None
+
+
 def _foreign(node: Any) -> Iterator[Any]:
     """The parts of a callable pytree that are neither plain data nor sajax's own code."""
     plain = Computation | PyTreeDef | int | float | str | np.generic | np.dtype | enum.Enum | None
@@ -199,13 +188,13 @@ def _foreign(node: Any) -> Iterator[Any]:
         parts = [node.func, node.args, node.keywords]
     elif isinstance(node, types.MethodType):
         parts = [node.__func__, node.__self__]
-        if _is_own(node.__func__):  # As one leaf it would hide its object's arrays from `jit`.
+        if _is_sajaxs(node.__func__):  # As one leaf it would hide its object's arrays from `jit`.
             yield node.__self__
-    elif isinstance(node, types.FunctionType) and _is_own(node) and not node.__closure__:
+    elif isinstance(node, types.FunctionType) and _is_sajaxs(node) and not node.__closure__:
         parts = []
     elif isinstance(node, tuple | list | dict) and not callable(node):
         parts = list(node.values() if isinstance(node, dict) else node)
-    elif _is_own(type(node)) and hasattr(node, "__dict__"):
+    elif _is_sajaxs(type(node)) and hasattr(node, "__dict__"):
         parts = list(vars(node).values())
     else:
         yield node
@@ -214,7 +203,7 @@ def _foreign(node: Any) -> Iterator[Any]:
         yield from _foreign(part)
 
 
-def _is_own(definition: Any) -> bool:
+def _is_sajaxs(definition: Any) -> bool:
     return (getattr(definition, "__module__", None) or "").startswith("sajax.")
 
 
@@ -234,43 +223,14 @@ def _trace_steadily(
     function: _Untraced, arrays: list[Any], examples: Any, foreign: list[Any], name: str
 ) -> tuple[_Traced, list[Any]]:
     """Trace a function, and refuse one that would give something else if it were traced again."""
+
+    def again() -> steadiness.Reading:
+        code, constants = _trace(function, arrays, examples)
+        return steadiness.Reading(code.fingerprint.text, constants)
+
     code, constants = _trace(function, arrays, examples)
-    sources = tuple(getattr(each, "__code__", type(each)) for each in foreign)
-    token = hash((code.fingerprint.text, sources, *map(_sample, constants)))
-    if token in _steady:
-        return code, constants
-    deadline, states = time.perf_counter() + _RETRACE_SECONDS, [_global_generators()]
-    while len(states) == 1 or (len(states) <= _MOST_RETRACES and time.perf_counter() < deadline):
-        try:
-            again, others = _trace(function, arrays, examples)
-        except StopIteration as error:
-            raise TypeError(_CHANGES.format(name)) from error
-        is_same = again.fingerprint.text == code.fingerprint.text
-        if not is_same or not all(map(_is_same, constants, others)):
-            raise TypeError(_CHANGES.format(name))
-        states.append(_global_generators())
-    if len(set(states)) == len(states):  # Every trace drew, if only to decide on a rare event.
-        raise TypeError(_CHANGES.format(name))
-    _steady.append(token)
+    source = tuple(getattr(each, "__code__", type(each)) for each in foreign)
+    steadiness.require_steady(
+        steadiness.Reading(code.fingerprint.text, constants), again, source, name
+    )
     return code, constants
-
-
-def _global_generators() -> bytes:
-    return pickle.dumps((np.random.get_state(), random.getstate()))
-
-
-def _is_readable(constant: Any) -> bool:
-    if trees.is_traced(constant):
-        return False
-    return isinstance(constant, np.ndarray) or getattr(constant, "is_fully_addressable", False)
-
-
-def _sample(constant: Any) -> Any:
-    on_host = _is_readable(constant) and getattr(constant.device, "platform", "cpu") == "cpu"
-    return jaxprs.contents(constant)[:_SAMPLE_BYTES].tobytes() if on_host else id(constant)
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    if first is second or not (_is_readable(first) and _is_readable(second)):
-        return True
-    return np.array_equal(jaxprs.contents(first), jaxprs.contents(second))

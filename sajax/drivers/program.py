@@ -1,6 +1,7 @@
 """A job as computations, traced anew for each call of a driver so that none is ever stale."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,10 +9,13 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sajax.core import compiling, trees
-from sajax.core.computation import Computation
+from sajax.core.computation import Computation, is_own
+from sajax.core.observers import UNTRACEABLE
 from sajax.core.types import Params
 from sajax.drivers.job import Block, Carry, Job, checked_call, start_carry
 from sajax.drivers.plan import plan_for
+
+_SCHEDULE_FIELDS = {"step_size", "width", "weights", "radius", "schedules"}
 
 
 class Program:
@@ -33,10 +37,11 @@ class Program:
     ) -> None:
         self.job, self.params, self.key = job, params, key
         self.oracle_state, self.batch = oracle_state, batch
-        self.plan = plan_for(job.optimizer, params)
+        self._optimizer = _with_traced_schedules(job.optimizer)
+        self.plan = plan_for(self._optimizer, params)
         if oracle_state is not None:
             self.plan.require_direct()
-        start = Partial(start_carry, job.optimizer)
+        start = Partial(start_carry, self._optimizer)
         self.start = Computation.of(start, params, oracle_state, name="optimizer")
         self.carry: Carry = self.start.shapes(params, oracle_state)
         self._oracles: dict[Any, Computation] = {}
@@ -74,7 +79,7 @@ class Program:
         if (form := (stage, form_of(block))) in self._steps:
             return self._steps[form]
         oracle = self.oracle(None if block is None else jax.tree.map(_row_shape, block.rows))
-        whole = Partial(Job.step, self.job._replace(oracle=oracle, record=None), self.plan, stage)
+        whole = Partial(Job.step, Job(self._optimizer, oracle, None), self.plan, stage)
         # Such a method may differentiate the oracle, and only a trace shows the rules that it uses.
         trace = self.plan.keyword == "operator_fn" and oracle.has_custom_rules
         step = Computation.of(whole, self.carry, self.key, block, name="optimizer", trace=trace)
@@ -89,6 +94,36 @@ class Program:
         return not is_eager() and trees.is_traced(
             (self.start, self.step(0, self.first_block), self.record)
         )
+
+
+def _with_traced_schedules(optimizer: Any) -> Any:
+    """The optimizer with any schedules of the user's traced, if it has no other code of theirs.
+
+    Then it is all sajax's own, and its step, which takes far longer to trace, comes from a cache.
+    """
+
+    def is_schedule(path: Any, leaf: Any) -> bool:
+        fields = [part.name for part in path if isinstance(part, jax.tree_util.GetAttrKey)]
+        return callable(leaf) and bool(fields) and fields[-1] in _SCHEDULE_FIELDS
+
+    def replaced(convert: Callable[[Any], Any]) -> Any:
+        return jax.tree.map_with_path(
+            lambda p, x: convert(x) if is_schedule(p, x) else x, optimizer
+        )
+
+    if is_own(optimizer) or not is_own(replaced(lambda _: None)) or is_eager():
+        return optimizer
+    traced: dict[int, Computation] = {}  # A schedule is in the tree once for each use of it.
+
+    def trace(schedule: Any) -> Computation:
+        if id(schedule) not in traced:
+            traced[id(schedule)] = Computation.of(schedule, np.int32(0), name="schedule")
+        return traced[id(schedule)]
+
+    try:
+        return replaced(trace)
+    except UNTRACEABLE:
+        return optimizer  # Its plan fails too, and says why.
 
 
 def form_of(tree: Any) -> tuple[Any, ...]:

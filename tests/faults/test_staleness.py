@@ -175,7 +175,7 @@ def test_a_draw_that_compiling_would_freeze_is_refused(name):
 
 def test_a_frozen_draw_is_refused_in_a_schedule_and_by_minimize():
     chance = np.random.default_rng(0)
-    with pytest.raises(TypeError, match="optimizer changes"):
+    with pytest.raises(TypeError, match="schedule changes"):
         root(lambda x, key: x, sajax.robbins_monro(lambda count: chance.uniform()))
     with pytest.raises(TypeError, match="oracle changes"):
         sajax.minimize(lambda x, key: x**2 + chance.normal(), 1.0, 0, 100)
