@@ -28,7 +28,17 @@ def result_class(cls: type[T]) -> type[T]:
     fields = [field for field in dataclasses.fields(kind) if field.name != "origin"]
     fixed = [field.name for field in fields if field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in fixed]
-    return jax.tree_util.register_dataclass(kind, data, fixed, drop_fields=["origin"])
+
+    # By hand, as the `drop_fields` of `register_dataclass` fails in JAX 0.8.
+    def flatten(result: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(result, name)) for name in data]
+        return children, tuple(getattr(result, name) for name in fixed)
+
+    def unflatten(values: tuple[Any, ...], children: Any) -> Any:
+        return kind(**dict(zip((*fixed, *data), (*values, *children), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
+    return kind
 
 
 class Summary:

@@ -61,7 +61,7 @@ class Columns:
             def rows(column: Any, like: np.ndarray) -> np.ndarray:
                 block = _empty(self._capacity, like)
                 block[: end - start] = column[start:end]
-                return block
+                return _padded(block, end - start)
 
             block = Block(jax.tree.map(rows, self.columns, self.first), np.int32(start))
             self._parts = dict(list(self._parts.items())[-1:]) | {start: Part(block, end)}
@@ -146,26 +146,32 @@ class Stream:
             )
 
     def _fill(self, most: int) -> None:
-        """Add a block of batches of one shape. Each is copied, as a source may reuse its arrays."""
+        """Add a block of batches of one shape."""
         batches = map(self._structure.flatten_up_to, self._items)
         first = self._next or next(batches, None)
         if first is None:
             return
         first, self._next = list(map(_numbers, first)), None
         self._note_shape(first)
-        capacity, count = _capacity(first), 0
+        capacity, clock, count = _capacity(first), time.perf_counter, 0
         columns = [(_empty(capacity, leaf), leaf.shape, leaf.dtype) for leaf in first]
-        deadline = time.perf_counter() + _READ_SECONDS if self.is_paced else np.inf
+        deadline = clock() + (_READ_SECONDS if self.is_paced else np.inf)
         try:
+            # This loop bounds the speed of a pass. It copies, as a source may reuse its arrays.
             for batch in itertools.islice(itertools.chain([first], batches), min(capacity, most)):
-                if not _put(batch, columns, count):
-                    self._next = [np.array(leaf) for leaf in batch]
-                    break
+                i = 0
+                for column, shape, dtype in columns:
+                    leaf, i = batch[i], i + 1
+                    is_alike = type(leaf) is np.ndarray and leaf.dtype is dtype
+                    if not (leaf.shape == shape if is_alike else _fits(leaf, shape, dtype)):
+                        self._next = list(map(np.array, batch))
+                        return
+                    column[count] = leaf
                 count += 1
-                if time.perf_counter() > deadline:
-                    break
+                if clock() > deadline:
+                    return
         finally:
-            rows = self._structure.unflatten(column for column, _, _ in columns)
+            rows = self._structure.unflatten(_padded(column, count) for column, _, _ in columns)
             self._parts.append(Part(Block(rows, np.int32(self._read)), self._read + count))
             self._read += count
 
@@ -222,14 +228,18 @@ def _capacity(batch: Any) -> int:
 
 
 def _empty(capacity: int, like: np.ndarray) -> np.ndarray:
-    return np.zeros((capacity, *like.shape), jax.dtypes.canonicalize_dtype(like.dtype))
+    """A block that starts on a multiple of 64 bytes, which JAX takes on a CPU with no copy."""
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(like.dtype))
+    size = capacity * like.size * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(capacity, *like.shape)
 
 
-def _put(batch: list[Any], columns: list[tuple[np.ndarray, Any, Any]], row: int) -> bool:
-    """Copy a batch into a row, if it fits there."""
-    for leaf, (column, shape, dtype) in zip(batch, columns):  # noqa: B905
-        leaf = np.asarray(leaf)
-        if leaf.shape != shape or (leaf.dtype != dtype and not np.can_cast(leaf.dtype, dtype)):
-            return False
-        column[row] = leaf
-    return True
+def _padded(block: np.ndarray, count: int) -> np.ndarray:
+    block[count:] = 0
+    return block
+
+
+def _fits(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    leaf = np.asarray(leaf)
+    return leaf.shape == shape and (leaf.dtype == dtype or np.can_cast(leaf.dtype, dtype))
