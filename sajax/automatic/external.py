@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from sajax.automatic.budget import kept_back, search_budget, search_limit
+from sajax.automatic.budget import search_budget, search_limit, trial_pairs
 from sajax.automatic.result import MinimizeResult
-from sajax.automatic.sample_mean import SampleMean
+from sajax.automatic.trial import Trial
 from sajax.core import validation
 from sajax.core.bounds import Box, as_box, by_label
 from sajax.core.labels import Labels, aligned, labelled
@@ -19,8 +19,10 @@ from sajax.core.types import Params
 from sajax.drivers.checkpoint.folder import Folder
 from sajax.drivers.hosts import on_cpu
 from sajax.drivers.plan import MOST_STEPS
+from sajax.drivers.result import Result
 from sajax.drivers.session.runner import SimulatorRunner
 from sajax.drivers.session.simulations import Simulate, Simulator
+from sajax.drivers.session.stepper import to_host
 from sajax.drivers.stopping import Stopper
 from sajax.methods.adaptive import adaptive
 
@@ -75,7 +77,7 @@ def minimize_external(
 
 
 class Search:
-    """The adaptive method on an outside simulator, in float64, and then the value of its solution.
+    """The adaptive method on an outside simulator, in float64, and then the trial of its solution.
 
     Attributes:
         runner: Holds all that has been paid for.
@@ -97,8 +99,9 @@ class Search:
         self._stopper = None if tolerance is None else Stopper(tolerance, level)
         with on_cpu(x64=True):
             box = by_label(as_box(bounds), x0)
-            start = labelled(_in_float64(validation.as_start(x0), box), Labels.of(x0))
-            optimizer = adaptive(box, mask, search_budget(budget))
+            self._start = to_host(_in_float64(validation.as_start(x0), box))
+            start = labelled(self._start, Labels.of(x0))
+            optimizer = adaptive(box, mask)
             self.runner = SimulatorRunner(optimizer, start, seed, checkpoint)
             if self._stopper is not None:
                 self._stopper.check_fits(self.runner.stepper.shapes)
@@ -125,27 +128,30 @@ class Search:
             chunks = functools.partial(runner.chunks, simulator)
             loop.advance(chunks, steps, progress, self._stopper, should_stop)
             spent = runner.plan.observations(runner.steps)
-            runner.sample(simulator, self._sample, runner.solution(), self._sample_size(), spent)
+            pairs, points = self._pairs(), (self._start, runner.solution())
+            for name, point in zip(self._samples, points, strict=True):
+                runner.sample(simulator, name, point, pairs, spent)
         return self._result()
 
     @property
-    def _sample(self) -> str:
-        return f"value at step {self.runner.steps}"
+    def _samples(self) -> list[str]:
+        """The names of the trial's observations at the start, and at the solution."""
+        return [f"{what} at step {self.runner.steps}" for what in ("start", "value")]
 
-    def _sample_size(self) -> int:
+    def _pairs(self) -> int:
         runner = self.runner
-        unspent = self._budget - runner.work().observations
-        wanted = kept_back(runner.plan.observations(runner.steps))
-        return max(min(wanted, len(runner.samples.get(self._sample, ())) + unspent), 0)
+        known = sum(len(runner.samples.get(name, ())) for name in self._samples)
+        left = self._budget - runner.work().observations + known
+        return max(min(trial_pairs(runner.plan.observations(runner.steps)), left // 2), 0)
 
     def _is_valued(self, result: MinimizeResult) -> bool:
-        return result.fresh.size >= kept_back(self.runner.plan.observations(result.steps))
+        return result.trial.found.size >= trial_pairs(self.runner.plan.observations(result.steps))
 
     def _result(self) -> MinimizeResult:
-        # In the batch's order, so that the sum does not depend on the executor.
-        known = sorted(self.runner.samples.get(self._sample, {}).items())
-        fresh = SampleMean.of(np.array([value for _, value in known], np.float64))
-        return self.runner.result(MinimizeResult, fresh=fresh)
+        # In the batch's order, so that the sums do not depend on the executor.
+        known = (sorted(self.runner.samples.get(name, {}).items()) for name in self._samples)
+        trial = Trial.of(*(np.array([value for _, value in each], np.float64) for each in known))
+        return MinimizeResult.of(self.runner.result(Result), self._start, trial)
 
 
 def _in_float64(start: Params, box: Box | None) -> Params:

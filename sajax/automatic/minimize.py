@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sajax.automatic.budget import kept_back, search_budget, search_limit
+from sajax.automatic.budget import search_limit, trial_pairs
 from sajax.automatic.result import MinimizeResult
-from sajax.automatic.sample_mean import SampleMean
+from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
 from sajax.core.bounds import as_box, by_label
 from sajax.core.computation import Computation
@@ -45,8 +45,9 @@ def minimize(
 ) -> MinimizeResult:
     """Minimise the mean of a noisy function from its values alone, with nothing to tune.
 
-    It is `run` with the method `adaptive`, and then about 1% of the budget in fresh observations
-    at the solution. Without `tolerance`, `checkpoint` and `resume` it works under `jit` and `vmap`.
+    It is `run` with the method `adaptive`, and then about 2% of the budget in fresh observations
+    at the solution and at the start. If they show the start to be better, that is the solution.
+    Without `tolerance`, `checkpoint` and `resume` it works under `jit` and `vmap`.
 
     Args:
         f: `(params, key)` to a noisy scalar. NaN or infinity stands for a call that failed.
@@ -75,7 +76,7 @@ def minimize(
     if not callable(f):
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    optimizer = adaptive(by_label(as_box(bounds), params), mask, search_budget(budget))
+    optimizer = adaptive(by_label(as_box(bounds), params), mask)
     limit = search_limit(plan_for(optimizer, start), budget)
     search = None
     try:
@@ -92,42 +93,44 @@ def minimize(
             progress=progress,
             resume=resume,
         )
-        return jax.block_until_ready(_with_value(search, f, key, kept_back(search.observations)))
+        return jax.block_until_ready(
+            _tried(search, f, start, key, trial_pairs(search.observations))
+        )
     except (KeyboardInterrupt, OSError, CheckpointError) as error:
         if isinstance(search := search or vars(error).get("result"), RunResult):
             # If only the last save has failed, the result is whole.
             is_over = search.steps == limit.steps or bool(np.all(search.precise))
             is_wanted = is_over and not isinstance(error, KeyboardInterrupt)
-            attach(error, _with_value(search, f, key, kept_back(search.observations) * is_wanted))
+            attach(
+                error, _tried(search, f, start, key, trial_pairs(search.observations) * is_wanted)
+            )
         raise
 
 
-def _with_value(search: RunResult, f: Oracle, key: jax.Array, count: int) -> MinimizeResult:
-    sizes, axes = (int(count), search.replications), int(search.replications is not None)
-    solution = search.outcome.solution
-    point = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), solution)
+def _tried(
+    search: RunResult, f: Oracle, start: Params, key: jax.Array, count: int
+) -> MinimizeResult:
+    sizes, solution = (int(count), search.replications), search.outcome.solution
     value: Oracle = Partial(observe_value, f)
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-        value = Computation.of(value, point, key)
-    fresh = compiling.jit(_estimate, static_argnums=(3, 4))(value, solution, key, *sizes)
-    return search.extended(
-        MinimizeResult, fresh=fresh, observations=search.observations + fresh.size
-    )
+        value = Computation.of(value, start, key)
+    trial = compiling.jit(_trial, static_argnums=(4, 5))(value, start, solution, key, *sizes)
+    return MinimizeResult.of(search, start, trial, observations=search.observations + trial.size)
 
 
-def _estimate(
-    f: Oracle, solution: Params, key: jax.Array, count: int, replications: int | None
-) -> SampleMean:
-    def estimate(point: Params, key: jax.Array) -> SampleMean:
+def _trial(
+    f: Oracle, start: Params, solution: Params, key: jax.Array, count: int, replications: int | None
+) -> Trial:
+    def trial(point: Params, key: jax.Array) -> Trial:
         keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), count)
         # One call after another, as a call may take far more memory than its point does.
-        return SampleMean.of(jax.lax.map(functools.partial(f, point), keys))
+        return Trial.of(*(jax.lax.map(functools.partial(f, x), keys) for x in (start, point)))
 
     if replications is None:
-        return estimate(solution, key)
+        return trial(solution, key)
     keys = replication_keys(key, jnp.arange(replications, dtype=jnp.int32))
     return batching.map_range(
-        lambda row: estimate(jax.tree.map(lambda leaf: leaf[row], solution), keys[row]),
+        lambda row: trial(jax.tree.map(lambda leaf: leaf[row], solution), keys[row]),
         replications,
         count + trees.size(solution) // replications,
     )

@@ -1,17 +1,19 @@
 """What `minimize` and `minimize_external` return."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax.automatic.sample_mean import SampleMean
+from sajax.automatic.trial import Trial
 from sajax.core import trees
 from sajax.core.labels import labelled
 from sajax.core.types import Params
 from sajax.drivers.result import Result, result_class
+from sajax.intervals.interface import Reason, reason_if
 
 
 @result_class
@@ -19,43 +21,81 @@ class MinimizeResult(Result):
     """A minimum, and how far to trust it. Its arrays have a leading axis if it was replicated.
 
     Attributes:
-        fresh: The observations at the solution that the search never saw.
+        trial: The observations at the start and at the solution that the search never saw.
     """
 
-    fresh: SampleMean = dataclasses.field(kw_only=True)
+    trial: Trial = dataclasses.field(kw_only=True)
+
+    @classmethod
+    def of(cls, search: Result, start: Params, trial: Trial, **changes: Any) -> "MinimizeResult":
+        """The result of a search, with the start as its solution where the trial prefers that."""
+        outcome = search.outcome._replace(solution=trial.choose(start, search.outcome.solution))
+        return search.extended(cls, outcome=outcome, trial=trial, **changes)
 
     @property
     def value(self) -> Any:
         """The objective at `solution`: the mean of fresh observations, less those that failed."""
-        return self.fresh.value
+        return self.trial.choose(self.trial.start.value, self.trial.found.value)[()]
 
     @property
     def value_error(self) -> Any:
         """The standard error of `value`."""
-        return self.fresh.error
+        return self.trial.choose(self.trial.start.error, self.trial.found.error)[()]
+
+    @property
+    def start_value(self) -> Any:
+        """The objective at the start, found as `value` is."""
+        return self.trial.start.value
+
+    @property
+    def start_value_error(self) -> Any:
+        """The standard error of `start_value`."""
+        return self.trial.start.error
+
+    @property
+    def improvement(self) -> Any:
+        """How much lower the objective is at `solution` than at the start."""
+        return self.trial.choose(0, self.trial.gain.value)[()]
+
+    @property
+    def improvement_error(self) -> Any:
+        """The standard error of `improvement`. The two points share their seeds."""
+        return self.trial.choose(0, self.trial.gain.error)[()]
+
+    @property
+    def improved(self) -> Any:
+        """Whether the fresh observations show that `solution` is better than the start."""
+        return self.trial.is_better
 
     @property
     def message(self) -> str:
-        """The status in words, and whether it `settled`, with the replications of each kind."""
+        """The status in words, and what else to know, with the replications of each kind."""
+        worse, improved = np.asarray(self.trial.is_worse), np.asarray(self.improved)
+        unclear = ~worse & ~improved & (self.trial.gain.size > 0)
+        notes = {
+            "no improvement was found, so the solution is the start": worse,
+            "no improvement was found that stands out from the noise": unclear,
+            "still descending at the end": ~worse & ~unclear & ~np.asarray(self.settled),
+        }
         text = super().message
-        if descending := np.sum(self.ok & ~np.asarray(self.settled)):
-            who = f"; {descending:,}" if np.ndim(self.ok) else ", but"
-            text += f"{who} still descending at the end"
+        for note, holds in notes.items():
+            if count := np.sum(self.ok & holds):
+                text += f"; {count:,}: {note}" if np.ndim(self.ok) else f", but {note}"
         return text
 
     @property
     def settled(self) -> Any:
-        """Whether the search had stopped descending. If not, a larger budget gets further."""
-        return self.state.settled
+        """Whether the search had come to rest at `solution`. If not, try a larger budget."""
+        return self.state.settled & ~self.trial.is_worse
 
     @property
     def failures(self) -> Any:
         """How many observations gave NaN or infinity."""
-        return self.state.failures + self.fresh.failures
+        return self.state.failures + self.trial.start.failures + self.trial.found.failures
 
     @property
     def widths(self) -> Params:
-        """How far the last inner probes lay from the iterate, along each coordinate."""
+        """How far the last probes lay from the iterate, along each coordinate."""
         return labelled(self.state.widths, self.labels)
 
     @property
@@ -64,19 +104,33 @@ class MinimizeResult(Result):
         return self.state.noise[()]
 
     def _status_code(self) -> Any:
-        codes = self.outcome.status, self.fresh.status_code()
+        codes = self.outcome.status, self.trial.found.status_code()
         return jnp.maximum(*codes) if trees.is_traced(codes) else np.maximum(*codes)
 
     def _evidence(self) -> optax.OptState:
-        return self.state, self.fresh
+        return self.state, _Doubts(self._status_code(), self.trial.is_worse)
 
     def _details(self) -> list[str]:
         lines = []
         if not np.ndim(self.ok):
             lines.append(f"  value     {_with_error(float(self.value), float(self.value_error))}")
+            lines.append(f"  at start  {_with_error(self.start_value, self.start_value_error)}")
         if failures := int(np.sum(self.failures)):
             lines.append(f"  failures  {failures:,} observations were not finite")
         return lines
+
+
+class _Doubts(NamedTuple):
+    """What the trial has to say against the interval."""
+
+    status: jax.Array
+    is_worse: jax.Array
+
+    def status_code(self) -> jax.Array:
+        return self.status
+
+    def objection(self) -> jax.Array:
+        return reason_if(self.is_worse, Reason.UNSETTLED)
 
 
 def _with_error(value: float, error: float) -> str:

@@ -46,7 +46,11 @@ class SampleMean:
         )
         return cls(value, error[()], len(values) - successes, len(values))
 
+    @property
+    def is_hopeless(self) -> Any:
+        """Whether there were observations, and all failed."""
+        return (self.failures == self.size) & (self.failures > 0)
+
     def status_code(self) -> jax.Array:
         """A solution at which every observation fails is no solution."""
-        hopeless = (self.failures == self.size) & (self.failures > 0)
-        return hopeless.astype("int32") * int(Status.NONFINITE)
+        return self.is_hopeless.astype("int32") * int(Status.NONFINITE)

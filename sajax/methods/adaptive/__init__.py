@@ -1,10 +1,9 @@
-"""The method behind `minimize`, which finds its own noise level, widths, order, metric and step.
+"""The method behind `minimize`, which finds its own noise, widths, order, metric and steps.
 
-A step observes a few lines through the iterate (`design`, `fold`) and reads them (`repair`,
-`lines`). From them it learns the noise (`noise`), the order of the differences (`order`), and the
-curvature (`curvature`, then `hessian` and `dense`, or `diagonal`). Then it moves (`step`) and sets
-the next width (`width`, `scales`). `learning` and `method` put the parts together, and `interval`
-says how good the answer is. docs/adaptive.md explains the whole.
+`method` is the transform. It hands the search to `surrogate`, which models all nearby observations,
+or beyond `constants.MOST_MODELLED` coordinates to `lines`, whose cost is linear. `space` turns
+parameters into a vector with a `Domain`, `report` holds what either search has to say, and
+`constants` every number. docs/adaptive.md explains the whole.
 """
 
 from sajax.methods.adaptive.method import AdaptiveState, adaptive

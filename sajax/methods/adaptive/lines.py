@@ -1,127 +1,212 @@
-"""From a batch of values to what each line says, with failed and wild values made harmless."""
+"""A search along random lines, whose time and memory are linear in the coordinates.
 
+A step observes pairs of points in fresh directions, and moves down each one's slope. One line has
+the iterate and a far pair too. From it come running means that tell the slopes from their noise and
+their bias, and so set the gain and the width. The solution is an average of the iterates.
+"""
+
+import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.methods.adaptive import repair, sizes
-from sajax.methods.adaptive.design import Stencil
+from sajax.core import batching
+from sajax.intervals.interface import Reason
+from sajax.methods.adaptive import constants
+from sajax.methods.adaptive.constants import Tuning
+from sajax.methods.adaptive.report import Report
+from sajax.methods.adaptive.space import Domain, Space
 
-# A value is wild if it misses its line by this many times the usual misfit. Normal noise never is.
-WILD = 6.0
-# That bar rises with the fourth root of the age from about here on, so that in the long run rare
-# large costs count in full, and it is the mean that is minimised.
-PATIENT_AGE = 50.0
-# The usual misfit may grow by this factor a step. More at once is outliers on most of the lines.
-MISFIT_GROWTH = 2.5
-# A misfit of this many roundings is never wild.
-ROUNDINGS = 4.0
-# A line's steepness counts this multiple of its misfit, so that rough directions get narrow probes,
-MISFIT_STEEPNESS = 3.0
-# and this share of the usual slope, so that straight ones do not get endless probes.
-SLOPE_STEEPNESS = 0.07
+_LINES, _FAR = 8, 3.0
+# For each probe: its line, its place on that line, and its stream.
+_LINE = np.r_[np.repeat(np.arange(_LINES), 2), 0, 0, 0]
+_PLACE = np.r_[np.tile([1.0, -1.0], _LINES), 0, _FAR, -_FAR]
+_STREAM = np.r_[_LINE[:-2], _LINES, _LINES]
+# A difference counts as this many typical ones at most, which bounds what an outlier can do.
+_MOST_SIZES = 4.0
+# The power of the sweeps by which the gain falls, as Polyak and Ruppert's averaging needs.
+_DECAY = 0.6
+
+
+class Moments(NamedTuple):
+    """Running means, in units. Slopes are per width, and rises per squared width.
+
+    Attributes:
+        near: The square of the slope from the near pair, on the line that has two.
+        far: That from the far pair.
+        cross: The product of the two.
+        scatter: The variance of the near pairs' rises.
+        rise: How far the near pair lies above the iterate.
+        far_rise: Likewise for the far pair.
+    """
+
+    near: jax.Array
+    far: jax.Array
+    cross: jax.Array
+    scatter: jax.Array
+    rise: jax.Array
+    far_rise: jax.Array
+
+    @property
+    def curvature(self) -> jax.Array:
+        return 2 * jnp.maximum(jnp.maximum(self.rise, self.far_rise), 0)
+
+    def parts(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The variances of a near slope's signal S, its bias B and its noise N.
+
+        With F for the far pair's distance, near = S + B + N, cross = S + F² B, and
+        far = S + F⁴ B + N / F². The estimate of B may be negative.
+        """
+        square = _FAR**2
+        bias = self.far - self.cross - (self.near - self.cross) / square
+        bias /= (square - 1) * (square + 1 / square)
+        signal = jnp.clip(self.cross - square * jnp.maximum(bias, 0), 0, self.near)
+        noise = jnp.maximum(self.near - signal - jnp.maximum(bias, 0), 1e-3 * self.near)
+        return signal, bias, noise + 1e-30
+
+    def rescaled(self, unit: jax.Array, widening: jax.Array) -> "Moments":
+        squares = (each / unit**2 for each in self[:4])
+        return Moments(*squares, *(each * widening**2 / unit for each in self[4:]))
 
 
 class Lines(NamedTuple):
-    """One batch, line by line. The unit of length is the width.
+    """Where the search stands.
 
     Attributes:
-        centres: The values at the iterate, as they were observed.
-        height: The first of them, or what its line suggests if that is lower.
-        usable: Whether a line has no failed value left after repair. If not, its terms are 0.
-        weights: 1, or less for a line that is still wild, as in Huber's estimator.
-        slopes: The terms of `Stencil.slopes`, weighted.
-        curvatures: The terms of `Stencil.curvatures`.
-        roughness: From `Stencil.roughness`, weighted.
-        misfits: The standard deviation of a line about its fit, weighted.
-        steepness: How fast the objective leaves its value at the centre, as a curvature.
-        edges: The share of a line's outermost values that were replaced, less that of its inner
-            ones. Its mean is 0 for failures at random, and positive near a wall.
-        misfit: The usual misfit.
-        spread: The usual change over one width, on the side of a line that changes less.
-        rounding: The noise that rounding alone gives a value. It is positive.
+        count: The steps taken.
+        age: About how many of them the noise has ruled.
+        widths: How far a probe moves each coordinate.
+        unit: The size of a typical slope, or 0 before the first.
+        moments: What the probes have shown.
     """
 
-    centres: jax.Array
-    height: jax.Array
-    usable: jax.Array
-    weights: jax.Array
-    slopes: jax.Array
-    curvatures: jax.Array
-    roughness: jax.Array
-    misfits: jax.Array
-    steepness: jax.Array
-    edges: jax.Array
-    misfit: jax.Array
-    spread: jax.Array
-    rounding: jax.Array
+    count: jax.Array  # type: ignore[assignment]
+    age: jax.Array
+    widths: jax.Array
+    unit: jax.Array
+    moments: Moments
 
 
-def differences(values: jax.Array, references: jax.Array) -> jax.Array:
-    """Each row less its reference, with 0 for what is not finite."""
-    most = float(jnp.finfo(values.dtype).max) ** 0.8  # Leaves room for sums and products.
-    heights = values - references[:, None]
-    return jnp.where(jnp.isfinite(heights), jnp.clip(heights, -most, most), 0)
+@dataclasses.dataclass(frozen=True)
+class LineSearch:
+    """The search's settings, all of which are known while tracing."""
+
+    dim: int
+    tuning: Tuning
+    streams = _STREAM
+
+    @property
+    def sweep(self) -> float:
+        """The steps that take as many lines as there are coordinates."""
+        return self.dim / _LINES
+
+    def start(self, domain: Domain) -> tuple[Lines, Report]:
+        zero, widths = jnp.zeros((), float), self.tuning.line_width * domain.scale * domain.is_free
+        state = Lines(jnp.int32(0), zero, widths, zero, Moments(*[zero] * len(Moments._fields)))
+        return state, Report.first(domain.start, widths, Reason.NO_HESSIAN)
+
+    def offset(self, state: Lines, index: jax.Array, key: jax.Array) -> jax.Array:
+        place, line = jnp.asarray(_PLACE, float)[index], jnp.asarray(_LINE, jnp.int32)[index]
+        return place * state.widths * self._direction(key, line)
+
+    def learn(
+        self,
+        state: Lines,
+        report: Report,
+        space: Space,
+        domain: Domain,
+        values: jax.Array,
+        key: jax.Array,
+    ) -> tuple[Lines, jax.Array, Report]:
+        x, tuning = space.vector, self.tuning
+        horizon = jnp.minimum(state.count + 1, 4 + (self.sweep + state.age) / 4)
+        slopes, rises, unit, seen = _read(state, values)
+        moments = jax.tree.map(lambda old, new: old + (new - old) / horizon, state.moments, seen)
+        signal, _, noise = moments.parts()
+        # The share of the slopes that is surely signal is the best gain for the next step alone.
+        doubt = jnp.sqrt(moments.far / horizon / (moments.near + 1e-30)) * noise
+        sure = jnp.maximum(signal - doubt, 0) / (moments.near + 1e-30)
+        age = (state.age + 1) * (1 - sure**2 / self.sweep)
+        gain = jnp.maximum(sure, tuning.line_gain * jnp.minimum((age / self.sweep) ** -_DECAY, 1))
+        damping = 0.5 + tuning.line_damping * (1 - sure) ** 2 * jnp.sqrt(self.dim * gain)
+        steps = -gain * slopes / (moments.curvature + damping)
+
+        # A line that rises more than the others narrows the coordinates that it leans on.
+        spread = jnp.sqrt(moments.scatter + 8 / self.dim * moments.curvature**2 + 1e-30)
+        excess = jnp.clip((rises - rises.mean()) / spread, -_MOST_SIZES, _MOST_SIZES)
+        move, stretch = self._along(
+            key, steps, -tuning.line_rate * jnp.sqrt(gain / self.dim) * excess
+        )
+        target = domain.clip(x + state.widths * move)
+        state = Lines(state.count + 1, age, state.widths, state.unit, moments)
+        growth = self._growth(state, steps, horizon) - jnp.mean(~jnp.isfinite(values)) / 2
+        widths = self._confined(state, state.widths * jnp.exp(growth + stretch), target, domain)
+
+        widening = jnp.mean(widths / (state.widths + ~domain.is_free), where=domain.is_free)
+        change = jnp.sqrt(1 + (jnp.mean(slopes**2) - 1) / jnp.minimum(horizon, 8) + 1e-6)
+        share = jnp.minimum(jnp.maximum(3 / (age + 1), sure**2), 1)
+        report = report._replace(
+            noise=unit * jnp.sqrt(2 * noise),
+            settled=(sure < 0.3) & (age > 3 * self.sweep),
+            solution=report.solution + share * (target - report.solution),
+            widths=widths,
+        )
+        unit = jnp.where(slopes.any(), unit * change, state.unit)
+        moments = moments.rescaled(change, widening)
+        return state._replace(widths=widths, unit=unit, moments=moments), target - x, report
+
+    def _direction(self, key: jax.Array, line: jax.Array) -> jax.Array:
+        draws = jax.random.normal(jax.random.fold_in(key, line), (self.dim,), float)
+        return draws * jax.lax.rsqrt(jnp.mean(draws**2))
+
+    def _along(self, key: jax.Array, steps: jax.Array, stretches: jax.Array) -> list[jax.Array]:
+        """The sum of the steps along the lines, and that of the stretches of the coordinates."""
+
+        def one(line: jax.Array) -> list[jax.Array]:
+            direction = self._direction(key, line)
+            return [steps[line] * direction, stretches[line] * (direction**2 - 1)]
+
+        return batching.sum_range(one, _LINES, self.dim)
+
+    def _growth(self, state: Lines, steps: jax.Array, horizon: jax.Array) -> jax.Array:
+        """The logarithm of the factor on the width, which balances the bias against the noise."""
+        moments, (signal, bias, noise) = state.moments, state.moments.parts()
+        wanted = self.tuning.line_bias * (noise / (1 + state.age / self.sweep) + signal / 100)
+        rises = moments.rise > constants.SIGNIFICANT * jnp.sqrt(moments.scatter / horizon)
+        levels_off = rises & (moments.far_rise < moments.rise / 2)
+        growth = jnp.where(levels_off, -1, jnp.clip(1 - bias / wanted, -1, 1)) / (2 * horizon)
+        return jnp.where(jnp.abs(steps).mean() > self.tuning.follow, 0.1, growth)
+
+    def _confined(self, state: Lines, widths: jax.Array, x: jax.Array, domain: Domain) -> jax.Array:
+        """Only a curvature far above the noise earns widths far beyond the first."""
+        tuning, moments, root = self.tuning, state.moments, math.sqrt(self.dim)
+        earned = tuning.room * moments.curvature / jnp.sqrt(moments.parts()[2]) / self.dim
+        patient = tuning.line_width * jnp.sqrt(1 + state.count / (10 * self.sweep))
+        scales = jnp.maximum(jnp.minimum(earned, constants.MOST_ROOM), patient)
+        widest = domain.widest(x, root * scales) / root
+        return jnp.clip(widths, domain.narrowest(x), widest) * domain.is_free
 
 
-def read_lines(
-    stencil: Stencil, values: jax.Array, harmless: jax.Array, last: jax.Array, age: jax.Array
-) -> Lines:
-    """Read a batch.
+def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, Moments]:
+    """Each line's slope and rise, the unit that they are in, and what they add to the moments."""
+    pairs, centre, far, old = values[:-3].reshape(-1, 2), values[-3], values[-2:], state.moments
+    slopes = (pairs[:, 0] - pairs[:, 1]) / 2
+    telling = jnp.where(jnp.isfinite(slopes) & (slopes != 0), jnp.abs(slopes), jnp.nan)
+    typical = jnp.nan_to_num(jnp.nanmedian(telling))
+    unit = jnp.where(state.unit > 0, state.unit, typical) + jnp.finfo(values.dtype).tiny
 
-    Args:
-        stencil: The nodes.
-        values: A row for each line, and a column for each node.
-        harmless: A misfit that is no cause for doubt, such as the noise.
-        last: The usual misfit of the last batch.
-        age: How long the iterate has been averaging.
-    """
-    finite, info = jnp.isfinite(values), jnp.finfo(values.dtype)
-    levels = jax.vmap(sizes.median)(values, finite)
-    heights = differences(values, levels)
-    typical = sizes.median(jnp.abs(values[:, 1]), finite[:, 1])
-    rounding = float(info.eps) * typical + float(info.tiny) ** 0.8
+    def tamed(difference: jax.Array, usual: jax.Array | float, most: jax.Array) -> jax.Array:
+        within = jnp.clip(difference / unit, usual - most, usual + most)
+        return jnp.where(jnp.isfinite(difference), within, usual)
 
-    usual = sizes.median(repair.misfits(stencil, heights), finite.all(axis=1))
-    usual = jnp.maximum(jnp.minimum(usual, MISFIT_GROWTH * last), harmless + ROUNDINGS * rounding)
-    wild = WILD * usual * (1 + age / PATIENT_AGE) ** 0.25
-    heights, replaced, usable = repair.repair(stencil, heights, finite, wild)
-    misfits = repair.misfits(stencil, heights)
-    weights = jnp.where(usable, wild / jnp.maximum(misfits, wild), 0)
-    first, heights = levels[0] + heights[0, 0], heights - heights[:, :1]
-
-    slopes = sizes.dot(heights, stencil.slopes.T)
-    curvatures = sizes.dot(heights, stencil.curvatures.T)
-    spread = sizes.median(
-        jnp.minimum(jnp.abs(heights[:, 1]), jnp.abs(heights[:, len(stencil.nodes) // 2 + 1])),
-        usable,
-    )
-    steepness = (
-        jnp.abs(curvatures[:, 0])
-        + MISFIT_STEEPNESS * stencil.secant_error * sizes.beyond(misfits, 2 * harmless)
-        + SLOPE_STEEPNESS * sizes.median(jnp.abs(slopes[:, 0]), usable)
-    )
-    return Lines(
-        centres=values[:, 0],
-        height=jnp.where(usable[0], jnp.fmin(first, values[0, 0]), values[0, 0]),
-        usable=usable,
-        weights=weights,
-        slopes=slopes * weights[:, None],
-        curvatures=curvatures,
-        roughness=sizes.dot(heights, stencil.roughness) * weights,
-        misfits=misfits * weights,
-        steepness=steepness,
-        edges=sizes.dot(replaced.astype(values.dtype), _outer_less_inner(stencil)),
-        misfit=usual,
-        spread=spread,
-        rounding=rounding + float(info.eps) * sizes.median(jnp.abs(heights).max(axis=1), usable),
-    )
-
-
-def _outer_less_inner(stencil: Stencil) -> np.ndarray:
-    radii = np.abs(stencil.nodes)
-    outer = radii == stencil.reach
-    inner = ~outer & (radii <= 1)
-    return outer / outer.sum() - inner / inner.sum()
+    steep = _MOST_SIZES * jnp.clip(typical / unit, 1, constants.LARGEST**0.5)
+    high = _MOST_SIZES * (jnp.abs(old.rise) + jnp.sqrt(old.scatter) + 1)
+    high = jnp.where(state.count == 0, constants.LARGEST**0.5, high)
+    slopes, rises = tamed(slopes, 0, steep), tamed((pairs - centre).mean(1), old.rise, high)
+    far_slope = tamed((far[0] - far[1]) / (2 * _FAR), 0, _MOST_SIZES * steep)
+    far_rise = tamed((far - centre).mean() / _FAR**2, old.far_rise, _MOST_SIZES * high)
+    squares = slopes[0] ** 2, far_slope**2, slopes[0] * far_slope, jnp.var(rises)
+    return slopes, rises, unit, Moments(*squares, rises[0], far_rise)

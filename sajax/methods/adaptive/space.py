@@ -1,20 +1,95 @@
-"""The free leaves of the parameters as one vector, with their bounds, and the way back."""
+"""The free leaves of the parameters as one vector, what is known of its range, and the way back."""
 
 import dataclasses
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from sajax.core import precision, trees, vectors
+from sajax.core import precision, vectors
 from sajax.core.bounds import Box
 from sajax.core.masks import Mask
-from sajax.core.types import Params
-from sajax.methods.adaptive.fold import Fold
+from sajax.core.types import Params, pytree, static
+from sajax.methods.adaptive import constants
+
+# The variance of log |Z| for a normal Z: so much spread among the entries is chance, not units.
+_CHANCE_SPREAD = math.pi**2 / 8
+# The scale of an entry that is 0, unless the others are smaller.
+_SCALE_OF_ZERO = 2.5
+# That of an entry between two bounds, as a share of their distance, and at most of its own size.
+_SHARE_OF_RANGE, _MOST_OF_SIZE = 0.5, 20.0
+
+
+@pytree
+class Domain:
+    """What is known of each coordinate before any observation.
+
+    Attributes:
+        start: The first point.
+        scale: A guess at how far it may have to move.
+        lower: The bounds, which may be infinite, and so is `upper`.
+        spacing: The spacing of its floats at 1.
+        is_bounded: Whether any bounds were given.
+    """
+
+    start: jax.Array
+    scale: jax.Array
+    lower: jax.Array
+    upper: jax.Array
+    spacing: jax.Array
+    is_bounded: bool = static()
+
+    @property
+    def is_free(self) -> jax.Array:
+        return self.lower < self.upper
+
+    @property
+    def usual(self) -> jax.Array:
+        """The scale, or 1 if that is more: a small start may be near 0 by chance."""
+        return jnp.maximum(self.scale, 1)
+
+    def clip(self, x: jax.Array) -> jax.Array:
+        return jnp.clip(x, self.lower, self.upper)
+
+    def narrowest(self, x: jax.Array) -> jax.Array:
+        """Probes nearer to `x` than this would differ from it by their rounding."""
+        return 8 * self.spacing * (jnp.abs(x) + self.spacing * self.scale)
+
+    def widest(self, x: jax.Array, scales: jax.Array) -> jax.Array:
+        """So many usual scales or a share of the way come, but no more than the bounds hold."""
+        travelled = jnp.minimum(jnp.abs(x - self.start), constants.RUNAWAY * self.usual)
+        across = math.sqrt(x.size) / 2 * (self.upper - self.lower)
+        wanted = jnp.maximum(scales * self.usual, travelled / 3)
+        return jnp.where(self.is_free, jnp.minimum(wanted, across), wanted)
+
+    def is_far(self, x: jax.Array) -> jax.Array:
+        return jnp.any(jnp.abs(x - self.start) > constants.RUNAWAY * self.usual)
+
+
+def guess_scale(x: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+    """The size of each entry, drawn to the common size as far as chance explains their spread."""
+    telling = x != 0
+    count = jnp.maximum(telling.sum(), 1)
+    logs = jnp.log(jnp.where(telling, jnp.abs(x), 1))
+    middle = logs.sum() / count
+    offsets = jnp.where(telling, logs - middle, 0)
+    own = jnp.maximum(1 - _CHANCE_SPREAD * (count - 1) / (offsets @ offsets + 1e-9), 0)
+    common = jnp.sqrt(jnp.sum(telling * jnp.exp(2 * (1 - own) * offsets)) / count)
+    sizes = jnp.where(telling, common * jnp.exp(middle + own * offsets), 0)
+    of_zero = jnp.minimum(jnp.where(telling.any(), sizes.max(), jnp.inf), _SCALE_OF_ZERO)
+    span = upper - lower
+    between = jnp.minimum(_SHARE_OF_RANGE * span, _MOST_OF_SIZE * jnp.where(telling, sizes, 1e2))
+    return jnp.where((span > 0) & (span < jnp.inf), between, jnp.where(telling, sizes, of_zero))
 
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """The coordinates that the method works in, round the given parameters."""
+    """The coordinates that the method works in, round the given parameters.
+
+    They are in JAX's widest floats, whatever the parameters' are, as a fit needs the digits.
+    """
 
     params: Params
     mask: Mask
@@ -25,43 +100,39 @@ class Space:
         return self.mask.take(self.params)
 
     @property
-    def dim(self) -> int:
-        return trees.size(self.free)
-
-    @property
     def vector(self) -> jax.Array:
-        return vectors.ravel(self.free, self.free)
+        return self.ravel(self.free)
 
-    @property
-    def epsilon(self) -> jax.Array:
-        """The spacing of each coordinate's floats at 1."""
-        return vectors.ravel([precision.epsilon(leaf) for leaf in self.free], self.free)
+    def ravel(self, free_leaves: list[Any]) -> jax.Array:
+        return vectors.ravel(free_leaves, self.free).astype(float)
 
     @property
     def limits(self) -> tuple[jax.Array, jax.Array]:
         if self.box is None:
             return jnp.full_like(self.vector, -jnp.inf), jnp.full_like(self.vector, jnp.inf)
         lower, upper = map(self.mask.take, self.box.limits(self.params))
-        return vectors.ravel(lower, self.free), vectors.ravel(upper, self.free)
+        return self.ravel(lower), self.ravel(upper)
 
-    def fold(self, x: jax.Array) -> Fold:
-        return Fold.absent(x) if self.box is None else Fold.at(x, *self.limits)
+    def domain(self, start: jax.Array, scale: jax.Array) -> Domain:
+        spacing = self.ravel([precision.epsilon(leaf) for leaf in self.free])
+        return Domain(start, scale, *self.limits, spacing, self.box is not None)
 
     def point(self, x: jax.Array) -> Params:
         """The parameters at `x`, which rounding cannot put outside the bounds."""
         leaves = vectors.unravel(jnp.clip(x, *self.limits), self.free)
-        return self.mask.put(trees.cast_like(leaves, self.free), self.params)
+        return self.mask.put(optax.tree.cast_like(leaves, self.free), self.params)
+
+    def rounded(self, x: jax.Array) -> jax.Array:
+        """Where `point(x)` really lies."""
+        leaves = vectors.unravel(jnp.clip(x, *self.limits), self.free)
+        return self.ravel(list(map(precision.round_like, leaves, self.free)))
 
     def spread(self, vector: jax.Array) -> Params:
         """A pytree like the parameters, in float32 or wider, that is 0 on the frozen leaves."""
         zeros = precision.working_zeros(self.params)
         return self.mask.put(vectors.unravel(vector, self.free), zeros)
 
-    def updates(
-        self, shift: jax.Array, residual: list[jax.Array]
-    ) -> tuple[Params, list[jax.Array]]:
-        """The updates that move by `shift`, and the part of it that rounding leaves for later."""
-        shifts = vectors.unravel(shift, self.free)
-        moves, residual = precision.compensate_tree(self.free, shifts, residual)
-        updates = self.mask.pad(moves, self.params)
-        return updates if self.box is None else self.box.confine(updates, self.params), residual
+    def updates(self, move: jax.Array) -> Params:
+        """The updates that make this move, and end inside the bounds."""
+        updates = optax.tree.cast_like(self.spread(move), self.params)
+        return updates if self.box is None else self.box.confine(updates, self.params)

@@ -1,0 +1,66 @@
+"""The last word on a search: its solution against its start, on observations that it never saw."""
+
+from typing import Any
+
+import jax
+
+from sajax.automatic.sample_mean import SampleMean
+from sajax.core.types import Params, pytree
+
+# The standard errors that show an improvement. Fewer send the search back to its start, as little
+# is lost by that where it is a mistake.
+_BETTER, _WORSE = 2.0, 1.5
+
+
+@pytree
+class Trial:
+    """Pairs of fresh observations, each with one seed for the start and for the solution.
+
+    Attributes:
+        start: The objective at the start.
+        found: That at what the search found.
+        gain: The first less the second.
+        signs: The sign of that, pair by pair. It is surer where the noise has a heavy tail.
+    """
+
+    start: SampleMean
+    found: SampleMean
+    gain: SampleMean
+    signs: SampleMean
+
+    @classmethod
+    def of(cls, start: Any, found: Any) -> "Trial":
+        """From two vectors, in their own library (NumPy or JAX). Either may be cut short."""
+        xp, pairs = found.__array_namespace__(), min(len(start), len(found))
+        first, second = (xp.where(xp.isfinite(x), x, xp.nan)[:pairs] for x in (start, found))
+        return cls(*map(SampleMean.of, (start, found, first - second, xp.sign(first - second))))
+
+    @property
+    def size(self) -> int:
+        return self.start.size + self.found.size
+
+    @property
+    def is_better(self) -> Any:
+        return self._shows(1, _BETTER) | self.start.is_hopeless & ~self.found.is_hopeless
+
+    @property
+    def is_worse(self) -> Any:
+        return self._shows(-1, _WORSE)
+
+    def _shows(self, sign: int, errors: float) -> Any:
+        by_mean = sign * self.gain.value > errors * self.gain.error
+        by_signs = sign * self.signs.value * self.signs.size**0.5 > _BETTER
+        return by_mean | by_signs & (sign * self.gain.value > 0)
+
+    def choose(self, if_worse: Params, otherwise: Params) -> Params:
+        """For each replication, the first pytree if the search did harm, and else the second."""
+        is_worse = self.is_worse
+
+        def pick(first: Any, second: Any) -> Any:
+            xp = second.__array_namespace__()
+            flags = xp.reshape(is_worse, is_worse.shape + (1,) * (second.ndim - is_worse.ndim))
+            return xp.where(
+                flags, xp.broadcast_to(xp.asarray(first, second.dtype), second.shape), second
+            )
+
+        return jax.tree.map(pick, if_worse, otherwise)

@@ -1,0 +1,118 @@
+"""Every number that steers the adaptive method. Lengths are in widths, if not said."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    """The constants that were chosen by experiment: see `experiments.accuracy.tune`."""
+
+    # The probes.
+    first_width: float = 0.2
+    """The first width, as a share of each coordinate's scale,"""
+    width_power: float = 0.4
+    """times the dimension to this power."""
+    inner: float = 0.45
+    """The radius of the inner pair of a line, as a share of the outer pair's."""
+    second: float = 0.7
+    """That share, if the two pairs take different directions."""
+    jitter: float = 0.25
+    """The logarithms of the radii of successive lines differ by this much."""
+    resting: float = 0.1
+    """Once steps are shorter than this, both pairs lie on one line, which removes the bias."""
+    shuffle: float = 0.2
+    """How much chance goes into the choice of the least known directions."""
+    replication: float = 3.0
+    """A new point is observed this many times as often as the mean useful one has been."""
+
+    # The model.
+    near: float = 2.5
+    """Points within this distance are modelled."""
+    memory: float = 1.2
+    """So are the latest, up to this many times twice the terms of a quadratic."""
+    first_noise: float = 0.2
+    """The noise's variance, as a share of the signal's, before anything is known."""
+    inertia: float = 0.01
+    """The degrees of freedom with which a variance holds on to its value."""
+    freedom: float = 0.6
+    """The least share of the slope's degrees of freedom that the data decide, not the prior."""
+    outlier: float = 9.0
+    """A squared residual beyond this many variances is weighted down."""
+
+    # The step.
+    caution: float = 0.6
+    """A step minimises the model's mean plus this many standard deviations."""
+    solution_caution: float = 1.5
+    """The solution, which no observation has checked yet, does so with this many."""
+    wariness: float = 0.2
+    """A step of one width is also charged this share of the noise in the slope."""
+    trust: float = 3.0
+    """A step is at most one width plus this many times the recent steps."""
+    retreat: float = 3.0
+    """The search goes back if it is this many standard deviations above its best."""
+
+    # The width and the shape.
+    lean: float = 0.6
+    """The width grows only if the slope's variance falls faster than this power of it."""
+    width_rate: float = 0.25
+    """How fast it does."""
+    follow: float = 0.35
+    """It is at least this share of the recent steps."""
+    concave: float = 2.8
+    """It shrinks if twice the distance rises less than this many times as much. A bowl has 4."""
+    stretch: float = 0.12
+    """Each fit stretches the shape by the curvatures to minus this power."""
+    flat: float = 1e-3
+    """Curvatures below this share of the largest count as that."""
+    unseen: float = 2.0
+    """So do those below this many times the noise in the mean value."""
+    wall: float = 0.4
+    """How much a failed or wild probe shrinks the shape in its direction."""
+    leap: float = 3.0
+    """A narrow direction in which nothing is seen is stretched by this factor."""
+    room: float = 3.0
+    """A width is at most a scale, times this many times the ratio of the signal to the noise."""
+    patience: float = 100.0
+    """Or one scale more for each so many observations a coordinate."""
+
+    # The search along random lines.
+    line_width: float = 0.15
+    """Each coordinate's first displacement, as a share of its scale."""
+    line_gain: float = 0.7
+    """The gain after one sweep of the coordinates, if noise is all that the slopes show."""
+    line_damping: float = 1.0
+    """Noise moves the iterate by about the inverse of this in a sweep, at most."""
+    line_bias: float = 0.5
+    """The squared bias of a slope, as a share of the variance of their average."""
+    line_rate: float = 0.05
+    """How fast the coordinates' widths even out the curvatures."""
+
+
+# Sizes.
+MOST_MODELLED = 64
+"""The most coordinates that `surrogate` takes. A fit costs the cube of its window."""
+WINDOW_A_COORDINATE, WINDOW_LIMITS = 8, (140, 320)
+"""The points that the model holds."""
+COORDINATES_A_BLOCK = 12
+"""A step has a block of five probes for about so many coordinates."""
+FITS_A_DOUBLING = 512
+"""However the search goes, doubling its observations takes at most about so many fits."""
+ROUNDS = 2
+"""The rounds of each fit, and those of the search for each step."""
+
+# Safeguards, which do not act in an ordinary step.
+FARTHEST = 6.0
+"""No step is longer, and no point further out is modelled."""
+MOST_STRETCH, MOST_GROWTH = 1.3, 1.6
+"""The most that one fit changes a direction, and the width."""
+MOST_ROOM = 30.0
+"""The widest probes, in scales. It bounds them along flat directions."""
+RUNAWAY = 1e9
+"""An iterate that descends this many scales from its start has diverged."""
+LARGEST = 1e12
+"""Values are cut off at so many of the model's units, so that float32 holds their squares."""
+FAILURES = 3
+"""After this many steps on end with no finite value, the status says that the objective fails."""
+
+# Tests, in standard errors.
+SIGNIFICANT = 2.0
+SURE = 3.0

@@ -1,0 +1,116 @@
+"""Learning the variances, the outliers and the rises, from where the last fit left them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sajax.methods.adaptive.constants import Tuning
+from sajax.methods.adaptive.surrogate import prior
+from sajax.methods.adaptive.surrogate.posterior import Data, Posterior
+from sajax.methods.adaptive.surrogate.prior import Term
+
+# Once the noise has proved lopsided, only a squared residual beyond this is weighted down.
+_WILD = 1e3
+# Replicates count for so many degrees of freedom at most, or they would drown what the means say.
+_MOST_SCATTER = 8
+# The most that one round lowers and raises a variance.
+_FALL, _RISE = 0.1, 1e3
+
+
+class Fit(NamedTuple):
+    """A posterior, with the data and the variances as it has improved them."""
+
+    data: Data
+    v: jax.Array
+    posterior: Posterior
+
+    @property
+    def noise(self) -> jax.Array:
+        """The variance of one observation at the iterate."""
+        return prior.Sites(self.posterior.z[0] * 0, self.posterior.own_rise).noise(self.v)
+
+
+def inflation(
+    residual: jax.Array, rest: jax.Array, own: jax.Array, lopsided: jax.Array, tuning: Tuning
+) -> jax.Array:
+    """The factor on the `own` variance of a residual that makes it ordinary.
+
+    A far outlier is left with two variances, so that up to half of the points can be outliers.
+    """
+    square, bar = residual**2, tuning.outlier
+    kept = 2 + (bar - 2) * bar / jnp.maximum(square / (rest + own), bar)
+    return jnp.clip((square / jnp.where(lopsided, _WILD, kept) - rest) / own, 1, 1e30)
+
+
+def fit(data: Data, v: jax.Array, rounds: jax.Array, tuning: Tuning) -> Fit:
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(Posterior.of, data, v))
+    return jax.lax.fori_loop(0, rounds, lambda _, last: _refine(last, tuning), Fit(data, v, blank))
+
+
+def _refine(last: Fit, tuning: Tuning) -> Fit:
+    """One of MacKay's fixed-point steps on the marginal likelihood.
+
+    Each variance is multiplied by the squares that its term shows, over those that it should.
+    """
+    data, v, posterior = last.data, last.v, Posterior.of(last.data, last.v)
+    precision, weights = posterior.precision(), posterior.weights
+    squares = jax.vmap(data.by_term, (None, 0))(
+        v, jnp.stack([jnp.outer(weights, weights), precision])
+    )
+    seen, expected = squares + _of_coefficients(posterior) + _of_scatter(data, v, tuning)
+    # The slope's prior is centred on an iterate that these very data chose, so it would shrink to
+    # 0 without a push.
+    seen = seen.at[Term.SLOPE].add(tuning.freedom * posterior.slope.size)
+    learnt = v * jnp.clip((seen + tuning.inertia) / (expected + tuning.inertia), _FALL, _RISE)
+
+    # Each point as the others predict it.
+    rounding = jnp.finfo(v.dtype).eps * jnp.sum(posterior.whiten**2, 0) + 1e-30
+    total, usual = 1 / jnp.maximum(jnp.diag(precision), rounding), data.usual(v)
+    rest = jnp.maximum(total - usual * data.inflation, 0)
+    inflated = inflation(weights * total, rest, usual, data.lopsided, tuning)
+    data = data._replace(
+        sites=data.sites._replace(rise=data.live * (posterior.fitted - posterior.fitted.min())),
+        inflation=jnp.where(data.live, inflated, 1),
+    )
+    return Fit(data, _floored(learnt, data), posterior)
+
+
+def _of_coefficients(posterior: Posterior) -> jax.Array:
+    """The squares of the coefficients, and the degrees of freedom that the data gave them."""
+    terms = prior.feature_terms(posterior.slope.size)
+    v = posterior.v[terms]
+    freedom = jnp.maximum(1 - jnp.sum(posterior.root[1:] ** 2, 1) / v, 0)
+    return jnp.stack([posterior.coefficients[1:] ** 2 / v, freedom]) @ jnp.eye(len(Term))[terms]
+
+
+def _of_scatter(data: Data, v: jax.Array, tuning: Tuning) -> jax.Array:
+    """The same from the scatter among replicates, which tells noise from misfit."""
+    parts = data.sites.by_term() * (v * (prior.OWN | prior.SHARED))
+    noise = parts.sum(1)
+    ratio = jnp.minimum(data.scatter / noise, jnp.where(data.lopsided, _WILD, tuning.outlier))
+    freedom = jnp.clip(data.counts - 1, 0, _MOST_SCATTER)
+    return jnp.stack([freedom * ratio, freedom]) @ (parts / noise[:, None])
+
+
+def _floored(v: jax.Array, data: Data) -> jax.Array:
+    """Keep each variance within sight, so that a term which has not been seen can come back."""
+    rise = jnp.exp(jnp.mean(jnp.log(data.sites.rise + 1e-9), where=data.live))
+    noise = v[Term.NOISE] + rise * (v[Term.NOISE_LINEAR] + rise * v[Term.NOISE_SQUARE])
+    noise = jnp.maximum(noise, data.grain**2 + 1e-16 * v[: Term.ROUGH].sum() + 1e-24)
+    curvature = v[Term.QUADRATIC] + v[Term.BOWL]
+    cubic = jnp.maximum(v[Term.CUBIC], 1e-9 * curvature)
+    floors = {
+        Term.SLOPE: data.sites.z.shape[1] / 2 * noise / jnp.sum(data.counts, where=data.live),
+        Term.AXES: 1e-4 * curvature,
+        Term.BOWL: 1e-3 * jnp.maximum(v[Term.QUADRATIC], v[Term.SLOPE]),
+        Term.QUADRATIC: 1e-3 * v[Term.BOWL],
+        Term.CUBIC: cubic,
+        Term.ROUGH: 1e-8 * noise + data.grain**2,
+    }
+    higher = Term.BOWL_SQUARED, Term.QUARTIC, Term.QUINTIC, Term.REMAINDER
+    floors |= dict.fromkeys(higher, 1e-6 * cubic)
+    floors |= dict.fromkeys([Term.NOISE, Term.LEVEL], 1e-8 * noise)
+    floors |= dict.fromkeys([Term.FACTOR, Term.TILT], 1e-4 * noise)
+    least = jnp.stack([floors.get(term, 1e-3 * noise) for term in Term])
+    return jnp.maximum(v, least / (rise + jnp.sqrt(noise)) ** prior.RISE_DEGREE)

@@ -1,0 +1,156 @@
+"""What the observations say of the objective, given the variances.
+
+This is a Gaussian process with explicit basis functions. The largest terms have coefficients and
+go through a QR factorisation, so that float32 resolves a signal far above the noise.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from sajax.methods.adaptive.surrogate import prior
+from sajax.methods.adaptive.surrogate.prior import Sites, Term
+
+
+class Data(NamedTuple):
+    """The window in the model's coordinates and units. Points that are not `live` are all 0.
+
+    Attributes:
+        sites: The points.
+        kernels: See `prior.each_kernel`.
+        y: The mean of each one's observations.
+        counts: How many those are.
+        scatter: Their variance.
+        streams: Points with the same number had the same seeds.
+        inflation: The factor by which an outlier's variance is raised.
+        live: Which are modelled.
+        grain: The spacing of the values' floats.
+        lopsided: Whether outliers belong to the mean.
+    """
+
+    sites: Sites
+    kernels: jax.Array
+    y: jax.Array
+    counts: jax.Array
+    scatter: jax.Array
+    streams: jax.Array
+    inflation: jax.Array
+    live: jax.Array
+    grain: jax.Array
+    lopsided: jax.Array
+
+    def usual(self, v: jax.Array) -> jax.Array:
+        """The variance that each mean has by itself, if it is no outlier."""
+        return self.sites.misfit(v) + self.sites.own_noise(v) / self.counts
+
+    def covariance(self, v: jax.Array) -> jax.Array:
+        """Of all but the terms that have coefficients. It is linear in `v`."""
+        together = self.streams[:, None] == self.streams
+        shared = self.sites.shared_noise(v) / jnp.maximum(self.counts[:, None], self.counts)
+        signal = jnp.tensordot(v[prior.KERNELS], self.kernels, 1)
+        return signal + together * shared + jnp.diag(self.usual(v) * self.inflation)
+
+    def slope_noise(self, v: jax.Array) -> jax.Array:
+        """About the length of the error that the noise leaves in the slope."""
+        noise = jnp.mean(self.sites.own_noise(v), where=self.live)
+        return self.sites.z.shape[1] * jnp.sqrt(2 * noise / jnp.sum(self.counts, where=self.live))
+
+    def by_term(self, v: jax.Array, weights: jax.Array) -> jax.Array:
+        """Each term's part in the sum of `weights` times the covariance."""
+        return v * jnp.maximum(jax.grad(lambda v: jnp.vdot(weights, self.covariance(v)))(v), 0)
+
+
+class Posterior(NamedTuple):
+    """The model after the data.
+
+    Attributes:
+        v: The variances.
+        z: The points.
+        whiten: The inverse Cholesky factor of their covariance.
+        basis: Orthonormal columns that span the whitened features, prior included.
+        root: A square root of the covariance of the coefficients.
+        coefficients: The means of those.
+        fitted: The mean at the points.
+        weights: The mean of the other terms is the kernel times these.
+    """
+
+    v: jax.Array
+    z: jax.Array
+    whiten: jax.Array
+    basis: jax.Array
+    root: jax.Array
+    coefficients: jax.Array
+    fitted: jax.Array
+    weights: jax.Array
+
+    @classmethod
+    def of(cls, data: Data, v: jax.Array) -> "Posterior":
+        z, size = data.sites.z, data.y.size
+        covariance = jnp.where(data.live[:, None] & data.live, data.covariance(v), jnp.eye(size))
+        rounding = size * jnp.finfo(v.dtype).eps * jnp.diag(covariance)
+        factor = jnp.linalg.cholesky(covariance + jnp.diag(rounding), symmetrize_input=False)
+        whiten = solve_triangular(factor, jnp.diag(data.live.astype(v.dtype)), lower=True)
+        # The level has no prior, and so no row.
+        scales = jnp.concatenate([jnp.ones(1), jnp.sqrt(v[prior.feature_terms(z.shape[1])])])
+        rows = jnp.concatenate([whiten @ (prior.features(z) * scales), jnp.eye(scales.size)[1:]])
+        basis, triangle = jnp.linalg.qr(rows)
+        root = scales[:, None] * solve_triangular(triangle, jnp.eye(scales.size))
+        coefficients = root @ (whiten @ data.y @ basis[:size])
+        weights = whiten @ (data.y - prior.features(z) @ coefficients) @ whiten
+        fitted = prior.features(z) @ coefficients + v[prior.KERNELS] @ (data.kernels @ weights)
+        return cls(v, z, whiten, basis[:size], root, coefficients, fitted, weights)
+
+    @property
+    def slope_rows(self) -> slice:
+        return slice(1, 1 + self.z.shape[1])
+
+    @property
+    def slope(self) -> jax.Array:
+        return self.coefficients[self.slope_rows]
+
+    @property
+    def slope_covariance(self) -> jax.Array:
+        return self.root[self.slope_rows] @ self.root[self.slope_rows].T
+
+    @property
+    def own_rise(self) -> jax.Array:
+        """How far the iterate lies above the lowest of the points."""
+        return jnp.maximum(self.coefficients[0] - self.fitted.min(), 0)
+
+    def precision(self) -> jax.Array:
+        """The inverse of the covariance of the data, all terms included."""
+        explained = self.basis.T @ self.whiten
+        return self.whiten.T @ self.whiten - explained.T @ explained
+
+    def mean(self, points: jax.Array) -> jax.Array:
+        others = prior.between(self.v, points, self.z) @ self.weights
+        return prior.features(points) @ self.coefficients + others
+
+    def smooth_rise(self, point: jax.Array) -> jax.Array:
+        """The mean above that at 0. The cusp counts as a bowl, or it would hold the search."""
+        square, coefficients = point @ point, self.coefficients
+        radial = square * (coefficients[-3] + coefficients[-1] + square * coefficients[-2])
+        others = prior.between(self.v, point[None], self.z)[0] @ self.weights
+        return jnp.concatenate([point, point * point]) @ coefficients[1:-3] + radial + others
+
+    def variance(self, points: jax.Array, *, of_rise: bool) -> jax.Array:
+        """That of the objective at the points, or of its `smooth_rise`."""
+        features, square = prior.features(points), jnp.sum(points * points, 1)
+        if of_rise:
+            features = features.at[:, 0].set(0).at[:, -1].set(square)
+        own = prior.kernel(self.v, square, square * square, points.shape[1])
+        return self._variance(features, prior.between(self.v, points, self.z), own)
+
+    def curvature_errors(self, directions: jax.Array) -> jax.Array:
+        """The standard error of the second derivative along each unit row."""
+        zero, v = jnp.zeros_like(directions), self.v[Term.QUADRATIC]
+        tail = jnp.broadcast_to(jnp.array([1.0, 0.0, 1.0]), (len(zero), 3))
+        features = jnp.concatenate([zero[:, :1], zero, directions**2, tail], 1)
+        return 2 * jnp.sqrt(self._variance(features, v * (directions @ self.z.T) ** 2, v))
+
+    def _variance(self, features: jax.Array, kernel: jax.Array, own: jax.Array) -> jax.Array:
+        whitened = kernel @ self.whiten.T
+        unexplained = jnp.maximum(own - jnp.sum(whitened**2, 1), 0)
+        return unexplained + jnp.sum((features @ self.root - whitened @ self.basis) ** 2, 1)
