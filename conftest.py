@@ -1,6 +1,10 @@
 """Settings for every test and doctest."""
 
+import os
 import signal
+
+# On busy cores its threads would spend twenty times as long waiting as the small fits take.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import pytest

@@ -95,9 +95,9 @@ METHODS = [
     # Normal directions reach six widths, and a star of them keeps that far from a bound.
     _value("forward_gaussian", _paired(sajax.gaussian(3), sajax.one_sided()), lambda dim: 4, 0.04),
 ]
-# It has no gain, and its smallest step is four lines of three points and one point more.
+# It has no gain, and its smallest step is the iterate and two pairs, on two keys.
 ADAPTIVE = Method(
-    "adaptive", "value_fn", lambda gain, **kw: sajax.adaptive(budget=60, **kw), lambda dim: 13, 4
+    "adaptive", "value_fn", lambda gain, **kw: sajax.adaptive(budget=60, **kw), lambda dim: 5, 2
 )
 GRADIENT_METHODS, OPERATOR_METHODS, VALUE_METHODS = (
     [method for method in METHODS if method.keyword == keyword]

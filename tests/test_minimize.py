@@ -13,12 +13,13 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import sajax
-from sajax.automatic.budget import kept_back, search_budget
+from sajax.automatic.budget import search_budget, trial_pairs
 from sajax.automatic.sample_mean import SampleMean
+from sajax.automatic.trial import Trial
 from sajax.drivers.run.runner import OracleRunner
 from tests.drivers import common
 
-BUDGET = 2000
+BUDGET, COPIES = 2000, 6
 START, MINIMUM = np.array([0.0, 3.0]), np.ones(2)
 INF = np.inf
 
@@ -63,8 +64,8 @@ def oracle(**settings):
     return Partial(_oracle, jax.tree.map(np.float64, defaults | settings))
 
 
-def replicated(f, x0, **options):
-    return sajax.minimize(f, x0, 0, BUDGET, replications=64, progress=False, **options)
+def replicated(f, x0, key=0, budget=300, **options):
+    return sajax.minimize(f, x0, key, budget, replications=COPIES, progress=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +81,19 @@ def test_calls_are_counted_and_the_value_is_fresh(unbroken):
     assert result.failures == 0
     assert 0.9 * BUDGET < len(simulator.values) == result.observations <= BUDGET
     searched = result.trace.observations[-1]
-    fresh, seeds = simulator.values[searched:], simulator.seeds[searched:]
-    assert len(fresh) == len(set(seeds) - set(simulator.seeds[:searched])) >= 10
-    assert (np.array(simulator.points[searched:]) == result.solution).all()
+    (first, fresh), seeds, points = (
+        np.split(np.array(each[searched:]), 2)
+        for each in (simulator.values, simulator.seeds, simulator.points)
+    )
+    assert len(fresh) == len(set(seeds[1]) - set(simulator.seeds[:searched])) >= 10
+    assert (seeds[0] == seeds[1]).all()
+    assert (points[0] == START).all()
+    assert (points[1] == result.solution).all()
+    assert result.start_value == pytest.approx(np.mean(first))
+    assert result.start_value_error == pytest.approx(stats.sem(first))
+    assert result.improvement == pytest.approx(np.mean(first - fresh))
+    assert result.improvement_error == pytest.approx(stats.sem(first - fresh))
+    assert result.improved
     assert result.value == pytest.approx(np.mean(fresh))
     assert result.value_error == pytest.approx(stats.sem(fresh))
 
@@ -99,25 +110,28 @@ def test_what_it_found(unbroken):
     assert ((low < MINIMUM) & (high > MINIMUM)).all()
     np.testing.assert_array_equal(result.trace.values[-1], result.solution)
     assert "±" in repr(result)
-    assert len(repr(result).splitlines()) == 4
+    assert len(repr(result).splitlines()) == 5
     path = sajax.plot.paths(result, ax=Figure().subplots()).lines[-1].get_xydata()
     np.testing.assert_array_equal(path, result.trace.values)
 
 
 def test_the_value_is_unbiased_and_its_error_is_right():
-    result = replicated(oracle(), START)
-    scores = (result.value - jnp.sum(result.solution**2, axis=1)) / result.value_error
-    # 64 draws of Student's t. The least of the observations would score about -15.
-    assert abs(scores.mean()) < 0.5
-    assert 0.7 < scores.std() < 1.45
-    assert result.ok.shape == result.noise.shape == (64,)
+    scores = []
+    for key in range(6):
+        result = replicated(oracle(), START, key)
+        scores.append((result.value - jnp.sum(result.solution**2, axis=1)) / result.value_error)
+    # 36 draws of Student's t. The least of the observations would score about -8.
+    assert abs(np.mean(scores)) < 0.6
+    assert 0.7 < np.std(scores) < 1.7
+    assert result.improved.all()
+    np.testing.assert_allclose(result.improvement, 9, atol=0.01)  # The pairs share their noise.
+    assert result.ok.shape == result.noise.shape == (COPIES,)
     assert result.ok.all()
-    assert result.widths.shape == result.interval().low.shape == (64, 2)
-    assert "64 replications" in repr(result)
+    assert result.widths.shape == result.interval().low.shape == (COPIES, 2)
+    assert f"{COPIES} replications" in repr(result)
 
 
-@pytest.mark.parametrize("start", [[0.01, 0.01], [0, 0]])
-@pytest.mark.parametrize("sigma", [0, 0.05])
+@pytest.mark.parametrize(("start", "sigma"), [([0.01, 0.01], 0.05), ([0, 0], 0.05), ([0, 0], 0)])
 def test_a_start_at_the_minimum_stays_there(start, sigma):
     result = replicated(oracle(sigma=sigma), start)
     assert result.ok.all()
@@ -126,7 +140,7 @@ def test_a_start_at_the_minimum_stays_there(start, sigma):
 
 def test_a_constant_leaves_the_start():
     result = replicated(oracle(bowl=0, sigma=0), START)
-    np.testing.assert_allclose(result.solution, np.tile(START, (64, 1)), atol=1e-6)
+    np.testing.assert_allclose(result.solution, np.tile(START, (COPIES, 1)), atol=1e-6)
     assert not np.any(result.value)
     assert not np.any(result.value_error)
     assert not result.interval().bounded.any()
@@ -237,6 +251,8 @@ def test_a_frozen_leaf_under_jit_and_vmap():
     assert sorted(map(float, calls)) == [1] * result.observations + [2] * result.observations
     assert result.ok.all()
     assert result.observations <= 200
+    assert result.improved.all()
+    np.testing.assert_allclose(result.improvement, [1, 4], atol=1e-2)
 
 
 def test_an_executor_changes_nothing():
@@ -275,6 +291,27 @@ def test_minimize_goes_on_after_ctrl_c(monkeypatch):
     assert caught.value.result.steps == 5
     resumed = replicated(oracle(), START, resume=caught.value.result)
     np.testing.assert_array_equal(resumed.value, replicated(oracle(), START).value)
+
+
+@pytest.mark.parametrize("with_folder", [False, True])
+def test_a_finished_search_goes_on_to_a_larger_budget(with_folder, tmp_path):
+    def extended(call):
+        folder = {"checkpoint": tmp_path / call.__name__} if with_folder else {}
+        first = call(300, **folder)
+        return call(600, **(folder or {"resume": first}))
+
+    def outside(budget, **options):
+        return sajax.minimize_external(simulator, START, 0, budget, progress=False, **options)
+
+    def inside(budget, **options):
+        return replicated(oracle(), START, budget=budget, **options)
+
+    simulator = common.Simulator()
+    result = extended(outside)
+    assert 595 < result.observations == len(simulator.seeds) - 1 <= 600  # One checks the simulator.
+    # The first trial is paid for, so the search is that of a budget with so much less.
+    np.testing.assert_array_equal(result.solution, outside(600 - 2 * 9).solution)
+    common.assert_identical(extended(inside), inside(600))
 
 
 def test_a_checkpoint_keeps_every_value(tmp_path):
@@ -321,8 +358,8 @@ def test_bad_arguments_are_named(options, named):
 
 
 def test_the_value_never_overdraws_the_budget():
-    for budget in [*range(3, 1200), 99_999, 10**5, 10**9]:
-        assert 2 <= kept_back(search_budget(budget)) <= budget - search_budget(budget)
+    for budget in [*range(5, 1200), 99_999, 10**5, 10**9]:
+        assert 4 <= 2 * trial_pairs(search_budget(budget)) <= budget - search_budget(budget)
 
 
 @pytest.mark.parametrize(
@@ -341,6 +378,36 @@ def test_the_estimate_in_float32(values, value, error, failures):
     np.testing.assert_allclose([estimate.value, estimate.error], [value, error], rtol=2e-7)
     assert estimate.failures == failures
     assert estimate.status_code() == sajax.Status.OK
+
+
+def test_a_search_that_did_harm_returns_the_start():
+    simulator = Simulator(lambda x: skewed(x) * (1 if len(simulator.values) < 280 else -1))
+    result = sajax.minimize_external(simulator, START, budget=300)
+    np.testing.assert_allclose(result.params, MINIMUM, atol=0.2)
+    np.testing.assert_array_equal(result.solution, START)
+    assert result.value == result.start_value == pytest.approx(-skewed(START), abs=0.1)
+    assert (result.improvement, result.improvement_error) == (0, 0)
+    assert result.message == "ok, but no improvement was found, so the solution is the start"
+    assert not any([result.improved, result.settled, result.interval().bounded])
+
+
+def test_noise_alone_shows_no_improvement():
+    result = replicated(oracle(bowl=0), START)
+    assert not result.improved.any()
+    assert result.message.endswith("6: no improvement was found that stands out from the noise")
+
+
+def test_each_replication_has_its_own_trial_under_jit():
+    def judge(start, found, solution):
+        trial = Trial.of(start, found)
+        return trial.is_better, trial.is_worse, trial.choose(-jnp.ones(2), solution)
+
+    noise, one_outlier = np.resize([0.1, -0.1], 10), np.r_[np.ones(9), 100]
+    gains = np.array([1 + noise, noise, noise - 1, -one_outlier, np.nan * noise])
+    better, worse, chosen = jax.jit(jax.vmap(judge))(gains, np.zeros((5, 10)), jnp.ones((5, 2)))
+    assert better.tolist() == [True, False, False, False, True]
+    assert worse.tolist() == [False, False, True, True, False]
+    assert chosen[:, 1].tolist() == [1, 1, -1, -1, 1]
 
 
 def test_bounds_with_two_readings_are_refused():

@@ -24,7 +24,7 @@ def trial_pairs(observations: int) -> int:
 
 def search_budget(budget: Any) -> int:
     """The observations that the search may use."""
-    budget = validation.integer("budget", budget, least=2 * _FEWEST + 1)
+    budget = validation.integer("budget", budget)
     return budget - 2 * trial_pairs(budget)
 
 
@@ -35,4 +35,21 @@ def search_limit(plan: Plan, budget: int) -> Limit:
             f"`budget` is {budget}, but one step takes {plan.costs[0]} observations here, and "
             f"{2 * trial_pairs(int(budget))} more are kept back to check the solution."
         )
-    return Limit(plan.steps_within(search_budget(budget)), f"`budget={budget}`")
+    steps, (first, first_cost) = plan.steps_within(search_budget(budget)), plan.inherited
+    if first:  # The budget is spent, or overdrawn, only if it was so for the release that began.
+        then = (budget - _kept_by_first_release(budget)) // first_cost
+        steps = then if then <= first else max(steps, first)
+    return Limit(steps, f"`budget={budget}`")
+
+
+def trial_sizes(plan: Plan, steps: int) -> tuple[int, int]:
+    """How many fresh observations go with so many steps: at the start, and at the solution."""
+    observations = plan.observations(steps)
+    if 0 < steps == plan.inherited[0]:
+        return 0, _kept_by_first_release(observations)
+    return (trial_pairs(observations),) * 2
+
+
+def _kept_by_first_release(observations: int) -> int:
+    """It observed only the solution, and a search that it finished still gives the same result."""
+    return min(max(observations // 100, min(observations // 10, 10), 2), 1000)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sajax.automatic.budget import search_budget, search_limit, trial_pairs
+from sajax.automatic.budget import search_budget, search_limit, trial_sizes
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.trial import Trial
 from sajax.core import validation
@@ -102,11 +102,12 @@ class Search:
             self._start = to_host(_in_float64(validation.as_start(x0), box))
             start = labelled(self._start, Labels.of(x0))
             optimizer = adaptive(box, mask)
-            self.runner = SimulatorRunner(optimizer, start, seed, checkpoint)
+            self.runner = SimulatorRunner(optimizer, start, seed, checkpoint, resume=resume)
             if self._stopper is not None:
                 self._stopper.check_fits(self.runner.stepper.shapes)
         self._budget = int(budget)
-        self.runner.loop.begin(search_limit(self.runner.plan, budget), resume)
+        self._limit = search_limit(self.runner.plan, budget)
+        self.runner.loop.begin(self._limit, resume)
         # A simulator that has just failed is being mended, and is taken on trust.
         self._is_trusted = isinstance(resume, MinimizeResult) and not self._is_valued(resume)
 
@@ -123,14 +124,16 @@ class Search:
             runner.check(simulator, noise=float(self._result().noise) or math.inf)
         # What an earlier, shorter search spent on its value is part of this budget too.
         left = max(search_budget(self._budget) - runner.set_aside, runner.plan.costs[0])
-        steps = max(min(runner.plan.steps_within(left), most_steps), runner.steps)
+        steps = max(
+            min(runner.plan.steps_within(left), self._limit.steps, most_steps), runner.steps
+        )
         with loop.working(self._result):
             chunks = functools.partial(runner.chunks, simulator)
             loop.advance(chunks, steps, progress, self._stopper, should_stop)
             spent = runner.plan.observations(runner.steps)
-            pairs, points = self._pairs(), (self._start, runner.solution())
-            for name, point in zip(self._samples, points, strict=True):
-                runner.sample(simulator, name, point, pairs, spent)
+            points = self._start, runner.solution()
+            for name, point, size in zip(self._samples, points, self._sizes(), strict=True):
+                runner.sample(simulator, name, point, size, spent)
         return self._result()
 
     @property
@@ -138,14 +141,15 @@ class Search:
         """The names of the trial's observations at the start, and at the solution."""
         return [f"{what} at step {self.runner.steps}" for what in ("start", "value")]
 
-    def _pairs(self) -> int:
+    def _sizes(self) -> list[int]:
         runner = self.runner
         known = sum(len(runner.samples.get(name, ())) for name in self._samples)
         left = self._budget - runner.work().observations + known
-        return max(min(trial_pairs(runner.plan.observations(runner.steps)), left // 2), 0)
+        sizes = trial_sizes(runner.plan, runner.steps)
+        return [max(min(size, left * size // sum(sizes)), 0) for size in sizes]
 
     def _is_valued(self, result: MinimizeResult) -> bool:
-        return result.trial.found.size >= trial_pairs(self.runner.plan.observations(result.steps))
+        return result.trial.found.size >= trial_sizes(self.runner.plan, result.steps)[1]
 
     def _result(self) -> MinimizeResult:
         # In the batch's order, so that the sums do not depend on the executor.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sajax.automatic.budget import search_limit, trial_pairs
+from sajax.automatic.budget import search_limit, trial_sizes
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
@@ -19,6 +19,7 @@ from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import Folder
 from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.job import replication_keys
+from sajax.drivers.loop import continued
 from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach
 from sajax.drivers.run.entry import run
@@ -77,7 +78,7 @@ def minimize(
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
     optimizer = adaptive(by_label(as_box(bounds), params), mask)
-    limit = search_limit(plan_for(optimizer, start), budget)
+    limit = search_limit(continued(plan_for(optimizer, start), checkpoint, resume), budget)
     search = None
     try:
         search = run(
@@ -93,24 +94,21 @@ def minimize(
             progress=progress,
             resume=resume,
         )
-        return jax.block_until_ready(
-            _tried(search, f, start, key, trial_pairs(search.observations))
-        )
+        return jax.block_until_ready(_tried(search, f, start, key))
     except (KeyboardInterrupt, OSError, CheckpointError) as error:
         if isinstance(search := search or vars(error).get("result"), RunResult):
             # If only the last save has failed, the result is whole.
             is_over = search.steps == limit.steps or bool(np.all(search.precise))
             is_wanted = is_over and not isinstance(error, KeyboardInterrupt)
-            attach(
-                error, _tried(search, f, start, key, trial_pairs(search.observations) * is_wanted)
-            )
+            attach(error, _tried(search, f, start, key, is_wanted))
         raise
 
 
 def _tried(
-    search: RunResult, f: Oracle, start: Params, key: jax.Array, count: int
+    search: RunResult, f: Oracle, start: Params, key: jax.Array, is_wanted: bool = True
 ) -> MinimizeResult:
-    sizes, solution = (int(count), search.replications), search.outcome.solution
+    counts = trial_sizes(search.trace.plan, search.steps) if is_wanted else (0, 0)
+    sizes, solution = (counts, search.replications), search.outcome.solution
     value: Oracle = Partial(observe_value, f)
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         value = Computation.of(value, start, key)
@@ -119,12 +117,18 @@ def _tried(
 
 
 def _trial(
-    f: Oracle, start: Params, solution: Params, key: jax.Array, count: int, replications: int | None
+    f: Oracle,
+    start: Params,
+    solution: Params,
+    key: jax.Array,
+    counts: tuple[int, int],
+    replications: int | None,
 ) -> Trial:
     def trial(point: Params, key: jax.Array) -> Trial:
-        keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), count)
+        keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), max(counts))
         # One call after another, as a call may take far more memory than its point does.
-        return Trial.of(*(jax.lax.map(functools.partial(f, x), keys) for x in (start, point)))
+        samples = zip((start, point), counts, strict=True)
+        return Trial.of(*(jax.lax.map(functools.partial(f, x), keys[:n]) for x, n in samples))
 
     if replications is None:
         return trial(solution, key)
@@ -132,5 +136,5 @@ def _trial(
     return batching.map_range(
         lambda row: trial(jax.tree.map(lambda leaf: leaf[row], solution), keys[row]),
         replications,
-        count + trees.size(solution) // replications,
+        sum(counts) + trees.size(solution) // replications,
     )

@@ -17,6 +17,9 @@ T = TypeVar("T")
 # In jaxlib 0.10.2 this pass fuses a matrix product into a sum, and at some shapes gets that wrong.
 _UNSOUND_PASS = "dot-library-rewriter"
 
+# They take two thirds off the compiling of a long program whose heavy work is done by libraries.
+_LESS_EFFORT: Any = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+
 _jitted: dict[Any, Any] = {}
 
 
@@ -31,6 +34,20 @@ def cpu_options(options: Mapping[str, Any] | None = None) -> dict[str, Any] | No
         return None
     options, name = dict(options or {}), "xla_disable_hlo_passes"
     return options | {name: ",".join(filter(None, (options.get(name), _UNSOUND_PASS)))}
+
+
+@functools.cache
+def less_effort() -> dict[str, Any]:
+    """Options with which XLA's CPU compiler is done sooner. One that it has dropped is left out."""
+
+    def is_known(name: str) -> bool:
+        try:
+            jax.jit(lambda: ()).lower().compile({name: _LESS_EFFORT[name]})
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    return {name: value for name, value in _LESS_EFFORT.items() if is_known(name)}
 
 
 def stored(value: T) -> T:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Protocol, TypeAlias, TypeVar, dataclass_transform, runtime_checkable
 
 import jax
 import optax
@@ -51,6 +51,14 @@ class Step:
 
 class Constraint:
     """Marks a rule that corrects moves, and so is of no use before a `Step`."""
+
+
+@runtime_checkable
+class Bulky(Protocol):
+    """A part of a state whose step is a long program. Drivers compile it as written, and fast."""
+
+    @property
+    def is_bulky(self) -> bool: ...
 
 
 def as_transform(rule: Rule) -> Transform:

@@ -5,6 +5,7 @@ needs a callback from compiled code.
 """
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -13,6 +14,7 @@ import jax
 import numpy as np
 
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Checkpoints, Folder
+from sajax.drivers.checkpoint.migrations import INHERITED
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, named_arrays
 from sajax.drivers.hosts import Hosts, held_interrupt
 from sajax.drivers.job import Outcome
@@ -210,6 +212,13 @@ class Loop:
         return snapshot if snapshot and snapshot.observations else None
 
 
+def continued(plan: Plan, checkpoint: Folder | None, resume: Result | None) -> Plan:
+    """The plan of a run that goes on from these, which an earlier release may have begun."""
+    inherited = resume.trace.plan.inherited if isinstance(resume, Result) else plan.inherited
+    stored = None if checkpoint is None else Checkpoints(checkpoint).inherited()
+    return dataclasses.replace(plan, inherited=stored or inherited)
+
+
 def _snapshot(result: Result) -> Snapshot:
     if not isinstance(result, Result):
         raise TypeError(f"`resume` must be the result of an earlier call, got {result!r}.")
@@ -217,7 +226,8 @@ def _snapshot(result: Result) -> Snapshot:
     origin, trace = result.origin or Origin({}), result.trace
     arrays = named_arrays(carry=result.outcome.carry, marks=trace.steps, trace=trace.values)
     work = result.steps, result.observations
-    return Snapshot("`resume`", origin.identity, *work, arrays | origin.arrays, origin.values)
+    identity = origin.identity | {INHERITED: trace.plan.inherited}
+    return Snapshot("`resume`", identity, *work, arrays | origin.arrays, origin.values)
 
 
 def _records_in(snapshot: Snapshot, runner: Runner) -> Records:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax.tree_util import Partial
 
-from sajax.core import jaxprs, precision, validation
+from sajax.core import jaxprs, precision, trees, validation
 from sajax.core.computation import Computation
 from sajax.core.observers import UNTRACEABLE, Probes, require_whole
-from sajax.core.types import Params, with_keywords
+from sajax.core.types import Bulky, Params, with_keywords
 
 T = TypeVar("T")
 
@@ -40,6 +40,8 @@ class Plan:
         costs: The observations that one step of each stage makes.
         fresh_keys: Whether a member draws from `key` as it is, and so needs a new one each step.
         is_direct: Whether it observes outside any branch, so that a driver can see the results.
+        is_bulky: Whether its state has a `Bulky` part.
+        inherited: How many of the first steps an earlier release's method took, and their cost.
     """
 
     keyword: Literal["value_fn", "operator_fn"] | None
@@ -47,6 +49,8 @@ class Plan:
     costs: tuple[int, ...] = (1,)
     fresh_keys: bool = False
     is_direct: bool = True
+    is_bulky: bool = False
+    inherited: tuple[int, int] = (0, 0)
 
     def require_direct(self) -> None:
         if not self.is_direct:
@@ -61,9 +65,9 @@ class Plan:
 
     def observations(self, steps: int) -> int:
         """The cost of the first `steps` steps."""
-        ends = (*self.starts[1:], steps)
-        return sum(
-            cost * max(min(end, steps) - start, 0)
+        ends, (first, first_cost) = (*self.starts[1:], steps), self.inherited
+        return min(steps, first) * first_cost + sum(
+            cost * max(min(end, steps) - max(start, first), 0)
             for start, end, cost in zip(self.starts, ends, self.costs, strict=True)
         )
 
@@ -75,6 +79,9 @@ class Plan:
                 f"`budget` is {budget}, but one step of this method takes {self.costs[0]} "
                 "observations."
             )
+        first, first_cost = self.inherited
+        if budget < (first + 1) * first_cost:  # What was finished then is finished now.
+            return budget // first_cost
         return bisect.bisect_right(range(budget + 1), budget, key=self.observations) - 1
 
 
@@ -144,15 +151,15 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
             ) from error
 
     key = jax.eval_shape(lambda: validation.as_key(jax.random.key(0)))
-    step = jax.make_jaxpr(one_step)(
-        key, jax.eval_shape(lambda x: optimizer.init(x), params), params
-    )
+    state = jax.eval_shape(lambda x: optimizer.init(x), params)
+    step = jax.make_jaxpr(one_step)(key, state, params)
     if not counter.plan.keyword:
         return Plan(None)
     return dataclasses.replace(
         counter.plan,
         fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr),
         is_direct=any(_MARK in str(each.source_info.name_stack) for each in step.eqns),
+        is_bulky=bool(trees.find(state, Bulky)),  # type: ignore[type-abstract]
     )
 
 

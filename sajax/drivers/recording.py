@@ -27,11 +27,12 @@ class Trace:
     Attributes:
         values: The records, stacked. Each leaf has the axes (replications, marks, ...), or
             (marks, ...) in an unreplicated run. None if there are no marks.
+        plan: What the steps cost.
     """
 
     values: Any
     _marks: tuple[int, ...] = static()
-    _plan: Plan = static()
+    plan: Plan = static()
 
     @property
     def steps(self) -> np.ndarray:
@@ -41,7 +42,7 @@ class Trace:
     @property
     def observations(self) -> np.ndarray:
         """The count of observations at each mark."""
-        return np.array([self._plan.observations(mark) for mark in self._marks], np.int64)
+        return np.array([self.plan.observations(mark) for mark in self._marks], np.int64)
 
     def __repr__(self) -> str:
         return f"Trace({len(self._marks)} marks, shapes {jax.tree.map(np.shape, self.values)})"

@@ -7,7 +7,7 @@ import pytest
 from sajax import CheckpointError
 from sajax.drivers.run.runner import OracleRunner
 from tests.drivers import stored_checkpoints as stored
-from tests.drivers.common import Simulator, assert_close, simulate
+from tests.drivers.common import Simulator, assert_close, assert_identical, simulate
 
 pytest.importorskip("orbax.checkpoint")
 
@@ -100,5 +100,25 @@ def test_the_adaptive_method_opens_and_goes_on_in_both_drivers(returned, tmp_pat
     )
     driver = stored.adaptive_session(checkpoint=tmp_path / "adaptive_session")
     assert_as_returned(driver, returned["adaptive_session"])
-    assert len(driver.received) == stored.RECEIVED
-    assert_close(driver.run(simulate, budget=stored.BUDGET).solution, np.ones(3), 0.05)
+    simulator, paid = Simulator(), driver.observations + stored.RECEIVED
+    assert_close(driver.run(simulator, budget=stored.BUDGET).solution, np.ones(3), 0.05)
+    assert stored.BUDGET - 5 < paid + len(simulator.seeds) <= stored.BUDGET
+    again = stored.adaptive_session(checkpoint=tmp_path / "adaptive_session")
+    assert_identical(again, driver)
+
+
+def test_the_old_method_goes_on_with_its_widths_and_its_trace(returned, tmp_path):
+    finished = stored.minimize_external(never, checkpoint=tmp_path / "external")
+    assert finished.message == "ok"
+    assert (finished.interval(0.99).width > finished.interval().width).all()
+    calls = []
+    longer = stored.minimize_external(
+        lambda x, seed: calls.append(x) or simulate(x, seed), 900, resume=finished
+    )
+    assert 890 < longer.observations == finished.observations + len(calls) <= 900
+    np.testing.assert_array_equal(calls[0], finished.solution)
+    np.testing.assert_allclose(np.abs(calls[1] - calls[0]).max(), finished.widths[0])
+    np.testing.assert_array_equal(longer.trace.observations[:11], finished.trace.observations)
+    np.testing.assert_array_equal(longer.trace.values[:11], finished.trace.values)
+    with pytest.raises(CheckpointError, match="more than `budget=500`"):
+        stored.minimize_external(never, 500, checkpoint=tmp_path / "external")

@@ -36,7 +36,7 @@ class Checkpoints:
         has_journal: Whether the latest save is this object's own, so that it can `append`.
     """
 
-    def __init__(self, folder: Folder, interval: float) -> None:
+    def __init__(self, folder: Folder, interval: float = DEFAULT_INTERVAL) -> None:
         self._interval = interval
         if interval != math.inf:
             self._interval = float(validation.non_negative("checkpoint_interval", interval))
@@ -61,6 +61,17 @@ class Checkpoints:
                 raise
         # A writer may have replaced the save while it was being read.
         return snapshot if storage.latest(self.path) == self._number else self.load(plan)
+
+    def inherited(self) -> tuple[int, int] | None:
+        """The `Plan.inherited` of the latest save, if there is one."""
+        number = storage.latest(self.path)
+        try:
+            path = storage.save_path(self.path, number)
+            return migrations.inherited(storage.read_manifest(path)) if number else None
+        except (ValueError, OSError):
+            if storage.latest(self.path) == number:
+                return None  # `load` reports the damage.
+        return self.inherited()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

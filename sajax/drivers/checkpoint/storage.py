@@ -69,7 +69,7 @@ def write(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The manifest and the arrays of a save, once every file has been checked."""
-    manifest = _read_manifest(path)
+    manifest = read_manifest(path)
     for name, digest in manifest["files"].items():
         _verify(path, name, digest)
     with checkpointer() as orbax, _plainly_named(path) as plain:
@@ -105,7 +105,8 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
         yield link
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def read_manifest(path: Path) -> dict[str, Any]:
+    """The manifest of a save, once it has been checked."""
     try:
         manifest = json.loads((path / _MANIFEST).read_bytes())
         is_newer = manifest["format"] > FORMAT

@@ -68,6 +68,7 @@ class Replicas:
             parts = program.step(stage, block), program.record, self._key
             *parts, block = self._place((*parts, block), PartitionSpec())  # type: ignore[assignment]
             options = hints.compiler_options(layout.tile * layout.step_scalars)
+            options |= compiling.less_effort() if program.plan.is_bulky else {}
             advance = compiling.jit(_advance, static_argnums=(6,), options=options)
             lowered = advance.lower(*parts, block, self._shares[0], self._calls([0])[0], layout)
             self._stages[form] = functools.partial(lowered.compile(), *parts)

@@ -15,7 +15,7 @@ from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.engine.traced import run_traced
 from sajax.drivers.job import Job
 from sajax.drivers.limits import Limit
-from sajax.drivers.loop import Loop
+from sajax.drivers.loop import Loop, continued
 from sajax.drivers.plan import MOST_STEPS, Plan
 from sajax.drivers.program import Program
 from sajax.drivers.recording import Trace, choose_marks
@@ -100,7 +100,8 @@ def run(
         replications = validation.integer("replications", replications)
     source, state = _open(data, resume), validation.as_oracle_state(oracle_state)
     program = Program(Job(optimizer, oracle, record), params, key, state, source and source.first)
-    plan = program.plan
+    plan = program.plan = continued(program.plan, checkpoint, resume)
+    plain = plain or plan.is_bulky
     limit = _limit(plan, steps, budget, source, marks)
     steps, ends_on_a_mark = limit.steps, marks is None or np.isscalar(marks)
     marks = choose_marks(marks, steps, (replications or 1) * program.record_bytes)

@@ -13,6 +13,7 @@ import numpy as np
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
 from sajax.core.types import Params
+from sajax.drivers.checkpoint import migrations
 from sajax.drivers.checkpoint.identity import MEASURED_TOLERANCE, digest, identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
 from sajax.drivers.engine.profile import profile
@@ -89,6 +90,8 @@ class OracleRunner:
 
     def load(self, snapshot: Snapshot, marks: Sequence[int]) -> Records:
         copies = () if self.replications is None else (self.replications,)
+        job, params = self._program.job, self._program.params
+        snapshot = migrations.with_new_adaptive(snapshot, job.optimizer, params)
         carry = snapshot.tree("carry", self._program.carry, copies)
         # Two oracles can agree at the start, as bowls on either side of it do.
         if self._is_sampled and (stored := snapshot.arrays.get(self._sample_name)) is not None:

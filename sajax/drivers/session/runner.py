@@ -19,9 +19,10 @@ from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.checkpoint.identity import identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, Value
 from sajax.drivers.job import Outcome
-from sajax.drivers.loop import Loop, R, Records, Work
+from sajax.drivers.loop import Loop, R, Records, Work, continued
 from sajax.drivers.plan import MOST_STEPS
 from sajax.drivers.recording import choose_marks
+from sajax.drivers.result import Result
 from sajax.drivers.session import witnesses
 from sajax.drivers.session.simulations import Simulator
 from sajax.drivers.session.stepper import Batch, Leaves, Stepper, to_host
@@ -61,6 +62,7 @@ class SimulatorRunner:
         key: Any,
         checkpoint: Folder | None = None,
         interval: float = DEFAULT_INTERVAL,
+        resume: Result | None = None,
     ) -> None:
         if checkpoint is not None and jax.process_index() > 0:
             raise ValueError(  # Orbax would write no array there, and say nothing.
@@ -70,7 +72,7 @@ class SimulatorRunner:
         params, key = validation.as_start(start), validation.as_key(key)
         optimizer, self.labels = by_label(optimizer, start), Labels.of(start)
         self.stepper = Stepper(optimizer, params, key)
-        self.plan = self.stepper.plan
+        self.plan = continued(self.stepper.plan, checkpoint, resume)
         names = str(self.labels and self.labels.axes)
         self.identity = identify(params, key, driver="Session", labels=names, optimizer=optimizer)
         self.samples: dict[str, dict[int, float]] = {}
@@ -128,7 +130,7 @@ class SimulatorRunner:
         return self.solution()
 
     def load(self, snapshot: Snapshot, marks: Sequence[int]) -> Records:
-        carry = self.stepper.to_device(snapshot.tree("carry", self.stepper.shapes))
+        carry = self.stepper.load(snapshot)
         self._at = _Position(
             snapshot.steps, self.plan.observations(snapshot.steps), carry, None, {}
         )

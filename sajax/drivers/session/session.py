@@ -65,6 +65,7 @@ class Session(Summary):
         self._loop, self._plan = self._runner.loop, self._runner.plan
         self.labels, self.budget = self._runner.labels, budget
         self._loop.begin(Limit(self._last_step, f"`budget={budget}`"))
+        self.budget = budget  # What was loaded may have spent some of it outside the steps.
         folder = self._loop.folder
         self._asked = self.steps if folder and folder.question == self._question() else None
 
@@ -149,8 +150,9 @@ class Session(Summary):
 
     @budget.setter
     def budget(self, budget: int | None) -> None:
-        last = MOST_STEPS if budget is None else min(self._plan.steps_within(budget), MOST_STEPS)
+        last = MOST_STEPS
         if budget is not None:
+            last = min(self._steps_within(budget), MOST_STEPS)
             if last < self.steps:
                 raise ValueError(f"`budget` is {budget}, and {self.observations} are spent.")
             self._runner.stepper.check_size(self._plan.stage(last - 1))
@@ -189,6 +191,11 @@ class Session(Summary):
     def __repr__(self) -> str:
         return f"Session({self.steps:,} steps, {self.observations:,} observations, {self.message})"
 
+    def _steps_within(self, budget: int) -> int:
+        steps = self._plan.steps_within(budget)
+        left = max(budget - self._runner.set_aside, self._plan.costs[0])
+        return min(steps, max(self._plan.steps_within(left), self.steps))
+
     def _question(self) -> str:
         return f"{self.steps} {zlib.crc32(str(self._runner.identity).encode())}"
 
@@ -196,6 +203,7 @@ class Session(Summary):
         if steps is None and budget is None and self._budget is not None:
             return self._last_step
         last = Limit.of(self._plan, steps, budget).steps
+        last = last if budget is None else self._steps_within(budget)
         if last > self._last_step:
             raise ValueError(
                 f"`steps` or `budget` goes beyond this session's budget of {self._budget}. Raise "

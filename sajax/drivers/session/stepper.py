@@ -19,6 +19,8 @@ from sajax.core.computation import Computation
 from sajax.core.observers import Probes
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.identity import is_key
+from sajax.drivers.checkpoint.migrations import with_new_adaptive
+from sajax.drivers.checkpoint.snapshot import Snapshot
 from sajax.drivers.hosts import cpu, on_cpu
 from sajax.drivers.job import Carry, Outcome, method_key, start_carry, step_with_observer
 from sajax.drivers.plan import Plan, plan_for
@@ -72,7 +74,9 @@ class Stepper:
             start = Computation.of(Partial(start_carry, optimizer), params, name="optimizer")
             self.shapes = start.shapes(params)
             arguments = jax.device_put((start, params), cpu())
-            self.first = self.to_device(to_host(compiling.jit(Computation.__call__)(*arguments)))
+            self._options = compiling.less_effort() if self.plan.is_bulky else None
+            first = compiling.jit(Computation.__call__, options=self._options)(*arguments)
+            self.first = self.to_device(to_host(first))
         self._programs: dict[int, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -122,6 +126,12 @@ class Stepper:
         with on_cpu(self._x64):
             return to_host(_verdict(self._as_carry(carry))[0])
 
+    def load(self, snapshot: Snapshot) -> Leaves:
+        """The carry that a snapshot holds."""
+        with on_cpu(self._x64):
+            snapshot = with_new_adaptive(snapshot, self._optimizer, self.shapes.params)
+        return self.to_device(snapshot.tree("carry", self.shapes))
+
     def to_device(self, tree: Any) -> Leaves:
         with on_cpu(self._x64):
             return jax.device_put(jax.tree.leaves(tree), cpu())
@@ -136,7 +146,7 @@ class Stepper:
             step = Partial(_turn, self._optimizer, self._secret, self.plan, stage)
             turn = Computation.of(step, self.shapes, *told, name="optimizer")
             arrays, structure = self.to_device(to_host(turn)), jax.tree.structure(self.shapes)
-            flat = compiling.jit(_flat_turn, static_argnums=(0, 1))
+            flat = compiling.jit(_flat_turn, (0, 1), self._options)
             compiled = flat.lower(turn.code, structure, arrays, carry, *told).compile()
         self._programs[stage] = functools.partial(compiled, arrays)
         return self._programs[stage]

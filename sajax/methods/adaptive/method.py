@@ -1,8 +1,6 @@
 """The adaptive method as an optax transform."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +16,7 @@ from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.lines import LineSearch
 from sajax.methods.adaptive.report import Report
-from sajax.methods.adaptive.space import Space, guess_scale
+from sajax.methods.adaptive.space import Space, guess_scale, own_arithmetic
 from sajax.methods.adaptive.surrogate.search import SurrogateSearch
 
 
@@ -72,6 +70,7 @@ class _Adaptive:
     # Neither says whose work a checkpoint is.
     budget: int | None = static(compare=False)
     tuning: Tuning = static(compare=False, default=Tuning())
+    scale: jax.Array | None = None
 
     def init(self, params: Params) -> AdaptiveState:
         space = Space(params, self.mask, self.box)
@@ -79,9 +78,10 @@ class _Adaptive:
             raise ValueError("`mask` leaves no parameter free.")
         if self.box is not None:
             self.box.check_start(params)
-        with _own_arithmetic():
+        with own_arithmetic():
             x = space.vector
-            domain = space.domain(x, guess_scale(x, *space.limits))
+            scale = guess_scale(x, *space.limits) if self.scale is None else self.scale
+            domain = space.domain(x, scale)
             search, report = self._searcher(x.size).start(domain)
             zero, report = jnp.int32(0), _as_trees(report, space)
             return AdaptiveState(
@@ -107,7 +107,7 @@ class _Adaptive:
 
         probes = Probes((streams.size, 1), point, lambda i, _: streams[i], noise_key, absolute=True)
         values = observer_from(extra_args, "value_fn").values(probes).ravel().astype(x.dtype)
-        with _own_arithmetic():
+        with own_arithmetic():
             domain, failed = space.domain(state.start, state.scale), ~jnp.isfinite(values)
             search, move, report = searcher.learn(
                 state.search, _as_vectors(state.report, space), space, domain, values, own_key
@@ -126,17 +126,6 @@ class _Adaptive:
         if dim > constants.MOST_MODELLED:
             return LineSearch(dim, self.tuning)
         return SurrogateSearch(dim, self.budget or math.inf, self.tuning)
-
-
-@contextlib.contextmanager
-def _own_arithmetic() -> Iterator[None]:
-    """NumPy's broadcasting and exact products, whatever the caller has set for its own code."""
-    with (
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.default_matmul_precision("highest"),
-    ):
-        yield
 
 
 def _as_trees(report: Report, space: Space) -> Report:

@@ -1,7 +1,9 @@
 """The free leaves of the parameters as one vector, what is known of its range, and the way back."""
 
+import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,6 +22,17 @@ _CHANCE_SPREAD = math.pi**2 / 8
 _SCALE_OF_ZERO = 2.5
 # That of an entry between two bounds, as a share of their distance, and at most of its own size.
 _SHARE_OF_RANGE, _MOST_OF_SIZE = 0.5, 20.0
+
+
+@contextlib.contextmanager
+def own_arithmetic() -> Iterator[None]:
+    """NumPy's broadcasting and exact products, whatever the caller has set for its own code."""
+    with (
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
 
 
 @pytree

@@ -1,6 +1,7 @@
 """The search itself: observe the batch, and when it is complete, fit, move and plan the next."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from sajax.intervals.interface import Reason
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.report import Report
-from sajax.methods.adaptive.space import Domain, Space
+from sajax.methods.adaptive.space import Domain, Space, own_arithmetic
 from sajax.methods.adaptive.surrogate import accuracy, design, prior, region
 from sajax.methods.adaptive.surrogate.batch import Batch, Forecast
 from sajax.methods.adaptive.surrogate.fit import Fit, fit
@@ -52,6 +53,10 @@ class Surrogate(NamedTuple):
     pace: Pace
     incumbent: Incumbent
     trimmed: jax.Array
+
+    @property
+    def is_bulky(self) -> bool:
+        return True
 
     def is_lopsided(self, errors: float = constants.SURE) -> jax.Array:
         """Whether outliers lie to one side. Then weighting them down would miss the mean."""
@@ -118,6 +123,7 @@ class SurrogateSearch:
         x, batch = space.vector, state.batch.observed(values, self.tuning)
         points = jax.vmap(space.rounded)(x + batch.offsets)
 
+        @own_arithmetic()  # `vmap` may call it again, long after `update` has returned.
         def if_complete(state: Surrogate, x: jax.Array, report: Report, *rest: Any) -> Outcome:
             return jax.lax.cond(
                 state.batch.left > 0,
@@ -129,6 +135,7 @@ class SurrogateSearch:
         state = state._replace(count=state.count + 1, batch=batch)
         return linalg.one_at_a_time(if_complete)(state, x, report, points, domain, key)
 
+    @functools.partial(jax.jit, static_argnums=0)  # So that all its callers share one trace.
     def _complete(
         self,
         state: Surrogate,
