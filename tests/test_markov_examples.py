@@ -3,19 +3,23 @@
 import numpy as np
 import pytest
 
+import sajax
 from experiments import one_pass
 from experiments import temporal_differences as chains
 
 
-@pytest.mark.parametrize(
-    ("oracle", "exact"),
-    [(chains.td, chains.exact_values()), (chains.q_learning, chains.exact_action_values())],
-    ids=["td", "q_learning"],
-)
-def test_intervals_hold_the_exact_values_of_a_chain(oracle, exact):
-    covered, unbounded = chains.coverage(oracle, exact, steps=100_000, replications=100)
+def test_intervals_hold_the_exact_values_of_td():
+    exact = chains.exact_values()
+    covered, unbounded = chains.coverage(chains.td, exact, steps=100_000, replications=100)
     assert covered > 0.88  # Three standard errors, as the coordinates move together.
-    assert unbounded < 0.15
+    assert unbounded < 0.05
+
+
+def test_q_learning_finds_the_exact_values():
+    exact, options = chains.exact_action_values(), {"steps": 200_000, "oracle_state": 0, "marks": 0}
+    optimizer = sajax.polyak_ruppert(sajax.power_schedule(6.0, 0.55, 100), "uniform")
+    result = sajax.run(optimizer, chains.q_learning, 0 * exact, 0, **options)
+    np.testing.assert_allclose(result.solution, exact, atol=0.1)  # Four standard errors.
 
 
 def test_gradient_correction_converges_on_bairds_example_where_td_diverges():

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from sajax.core import precision, trees
 from sajax.core.observers import (
@@ -107,6 +108,34 @@ class KeepingObserver:
             extra = jax.tree.map(_mean if self.averages else lambda leaf: leaf[0, 0], extras)
         self.kept = self.kept or Kept(jax.tree.map(_mean, observations), extra)
         return observations
+
+
+class StateObserver(KeepingObserver):
+    """Keeps the next state of an oracle, which `given(state)` turns into one of `(params, key)`."""
+
+    def __init__(self, given: Callable[[Any], Oracle], state: Any, stage: int) -> None:
+        super().__init__(given(state), averages=False, stage=stage)
+        self._given, self._state = given, state
+
+    def _over(self, probes: Probes, observe: Callable[..., Any]) -> Any:
+        if not probes.in_order:
+            return super()._over(probes, observe)
+
+        def visit(carry: Any, index: jax.Array) -> tuple[Any, Any]:
+            start, following, last_stream = carry
+            at = jnp.divmod(index, probes.shape[1])
+            stream = probes.stream(*at)
+            choose = functools.partial(optax.tree.where, stream != last_stream)
+            start, key = choose(following, start), jax.random.fold_in(probes.key, stream)
+            observation, state = observe_pair(observe, self._given(start), probes.point(*at), key)
+            return (start, choose(state, following), stream), observation
+
+        indices = jnp.arange(math.prod(probes.shape), dtype=jnp.int32)
+        (_, state, _), flat = jax.lax.scan(
+            visit, (self._state, self._state, jnp.int32(-1)), indices
+        )
+        self.kept = self.kept or Kept(None, state)
+        return jax.tree.map(lambda leaf: leaf.reshape(probes.shape + leaf.shape[1:]), flat)
 
 
 def _mean(grid: jax.Array) -> jax.Array:

@@ -54,6 +54,8 @@ class Probes:
         key: The source of all the streams.
         absolute: Whether the method compares values across steps. It then gets them as they are,
             in float64 where JAX and their source have that. Otherwise they may all be shifted.
+        in_order: Whether the streams never fall along the grid, and each is a new observation. An
+            oracle's state then moves on with each stream, and not once for them all.
     """
 
     shape: tuple[int, int]
@@ -61,6 +63,7 @@ class Probes:
     stream: Callable[[jax.Array, jax.Array], jax.Array]
     key: jax.Array
     absolute: bool = False
+    in_order: bool = False
 
     def __post_init__(self) -> None:
         if self.shape[0] * self.shape[1] >= 2**31:

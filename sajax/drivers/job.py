@@ -10,7 +10,7 @@ import optax
 
 from sajax.core import health, precision, trees
 from sajax.core.health import Health
-from sajax.core.keeping import KeepingObserver, observe_pair
+from sajax.core.keeping import StateObserver, observe_pair
 from sajax.core.observers import (
     Observer,
     OracleObserver,
@@ -172,7 +172,9 @@ class Job(NamedTuple):
         oracle = bound(self.oracle, carry.oracle_state, batch)
         observer: Any = OracleObserver(oracle, stage)
         if carry.oracle_state is not None:
-            observer = KeepingObserver(oracle, averages=False, stage=stage)
+            observer = StateObserver(
+                functools.partial(bound, self.oracle, batch=batch), carry.oracle_state, stage
+            )
         if plan.keyword is None:
             carry = self._on_gradient(carry, step_key(key, carry.count), observer)
         else:

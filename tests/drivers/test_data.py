@@ -20,7 +20,7 @@ def _small_blocks(monkeypatch):
 
 
 def oracle(x, key, digest, batch):
-    total = sum(jnp.sum(leaf).astype(jnp.int32) for leaf in jax.tree.leaves(batch))
+    total = sum(jnp.sum(leaf).astype(digest.dtype) for leaf in jax.tree.leaves(batch))
     return x - total.astype(x.dtype), (31 * digest + total) % 65521
 
 

@@ -104,3 +104,12 @@ def test_a_transform_that_asks_for_a_key_gets_a_fresh_one_apart_from_the_oracles
     ends = sajax.run(optimizer, oracle, 0.0, KEY, steps=20, replications=runs, marks=0).params
     variance = (1 if takes_values else 1.25) / (1 - 0.5**2)
     assert np.var(np.asarray(ends)) == pytest.approx(variance, rel=4 * (2 / runs) ** 0.5)
+
+
+def test_probes_that_are_in_order_move_the_state_on_with_each_stream():
+    streams = jnp.array([0, 0, 1, 2, 2], jnp.int32)
+    probes = sajax.Probes(
+        (1, 5), lambda *_: jnp.zeros(()), lambda _, i: streams[i], KEY, in_order=True
+    )
+    observer = keeping.StateObserver(lambda n: lambda x, key: (n, n + 1), jnp.int32(7), stage=0)
+    assert (observer.values(probes).tolist(), observer.kept.extra) == ([[7, 7, 8, 9, 9]], 10)
