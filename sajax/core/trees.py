@@ -54,6 +54,15 @@ def find(tree: Any, kind: type[T]) -> list[T]:
     return found
 
 
+def map_nodes(kind: type[T], function: Callable[[T], Any], tree: Any) -> Any:
+    """`tree`, with `function` of each outermost node of a given class."""
+    return jax.tree.map(
+        lambda node: function(node) if isinstance(node, kind) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, kind),
+    )
+
+
 def spread(prefix: Any, params: Any, name: str) -> Any:
     """Repeat each leaf of `prefix`, an option given for whole subtrees, over those of `params`."""
 

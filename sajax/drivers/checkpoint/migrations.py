@@ -96,7 +96,7 @@ def with_new_adaptive(
 
     def converted(params: Params, old: dict[str, jax.Array]) -> optax.OptState:
         state = _restarted(optimizer, params, _tree(old, ".widths", params))
-        return _map(AdaptiveState, lambda new: _reporting(new, old), state)
+        return trees.map_nodes(AdaptiveState, lambda new: _reporting(new, old), state)
 
     state = jax.jit(jax.vmap(converted) if axes else converted)(params, old)
     new = {k: x for k, x in named_arrays(**{"carry.state": state}).items() if k.startswith(at)}
@@ -115,8 +115,12 @@ def _restarted(optimizer: Any, params: Params, widths: Params) -> optax.OptState
         for each in (widths, first.widths)
     )
     scale = first.scale * jnp.where((wanted > 0) & (own > 0), wanted / own, 1)
-    scaled = _map(_Adaptive, lambda rule: dataclasses.replace(rule, scale=scale), optimizer)
-    return _map(AdaptiveState, lambda new: new._replace(scale=first.scale), scaled.init(params))
+    scaled = trees.map_nodes(
+        _Adaptive, lambda rule: dataclasses.replace(rule, scale=scale), optimizer
+    )
+    return trees.map_nodes(
+        AdaptiveState, lambda new: new._replace(scale=first.scale), scaled.init(params)
+    )
 
 
 def _reporting(new: AdaptiveState, old: dict[str, jax.Array]) -> AdaptiveState:
@@ -139,12 +143,3 @@ def _reporting(new: AdaptiveState, old: dict[str, jax.Array]) -> AdaptiveState:
 
 def _tree(arrays: dict[str, jax.Array], name: str, like: Params) -> Params:
     return jax.tree.map_with_path(lambda at, _: arrays[name + jax.tree_util.keystr(at)], like)
-
-
-def _map(kind: type, function: Any, tree: Any) -> Any:
-    """`function` of each node of a class, and the rest of the tree as it is."""
-    return jax.tree.map(
-        lambda node: function(node) if isinstance(node, kind) else node,
-        tree,
-        is_leaf=lambda node: isinstance(node, kind),
-    )

@@ -16,7 +16,7 @@ from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.lines import LineSearch
 from sajax.methods.adaptive.report import Report
-from sajax.methods.adaptive.space import Space, guess_scale, own_arithmetic
+from sajax.methods.adaptive.space import Grid, Space, guess_scale, own_arithmetic
 from sajax.methods.adaptive.surrogate.search import SurrogateSearch
 
 
@@ -71,9 +71,10 @@ class _Adaptive:
     budget: int | None = static(compare=False)
     tuning: Tuning = static(compare=False, default=Tuning())
     scale: jax.Array | None = None
+    grid: Grid | None = None
 
     def init(self, params: Params) -> AdaptiveState:
-        space = Space(params, self.mask, self.box)
+        space = Space(params, self.mask, self.box, self.grid)
         if not any(jnp.size(leaf) for leaf in space.free):
             raise ValueError("`mask` leaves no parameter free.")
         if self.box is not None:
@@ -98,7 +99,10 @@ class _Adaptive:
         **extra_args: Any,
     ) -> tuple[Params, AdaptiveState]:
         validation.require_params(params, "adaptive")
-        space, searcher = Space(params, self.mask, self.box), self._searcher(state.start.size)
+        space, searcher = (
+            Space(params, self.mask, self.box, self.grid),
+            self._searcher(state.start.size),
+        )
         own_key, noise_key = jax.random.split(step_key(key, state.count))
         x, streams = space.vector, jnp.asarray(searcher.streams, jnp.int32)
 

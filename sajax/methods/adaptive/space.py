@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,19 @@ def own_arithmetic() -> Iterator[None]:
         yield
 
 
+class Grid(Protocol):
+    """A pytree that knows which coordinates take only some values, such as whole numbers."""
+
+    def snap(self, u: jax.Array) -> jax.Array:
+        """The point that is observed in place of `u`."""
+
+    def steps(self, u: jax.Array) -> jax.Array:
+        """The distance between two such values near `u`, or 0."""
+
+    def given_whole(self, u: jax.Array, spread: jax.Array) -> jax.Array:
+        """The best other coordinates at `snap(u)`, in a bowl at `u` with this inverse Hessian."""
+
+
 @pytree
 class Domain:
     """What is known of each coordinate before any observation.
@@ -45,6 +58,7 @@ class Domain:
         lower: The bounds, which may be infinite, and so is `upper`.
         spacing: The spacing of its floats at 1.
         is_bounded: Whether any bounds were given.
+        grid: If not all coordinates are continuous.
     """
 
     start: jax.Array
@@ -53,6 +67,7 @@ class Domain:
     upper: jax.Array
     spacing: jax.Array
     is_bounded: bool = static()
+    grid: Grid | None = None
 
     @property
     def is_free(self) -> jax.Array:
@@ -68,7 +83,8 @@ class Domain:
 
     def narrowest(self, x: jax.Array) -> jax.Array:
         """Probes nearer to `x` than this would differ from it by their rounding."""
-        return 8 * self.spacing * (jnp.abs(x) + self.spacing * self.scale)
+        least = 8 * self.spacing * (jnp.abs(x) + self.spacing * self.scale)
+        return least if self.grid is None else jnp.maximum(least, self.grid.steps(x) / 2)
 
     def widest(self, x: jax.Array, scales: jax.Array) -> jax.Array:
         """So many usual scales or a share of the way come, but no more than the bounds hold."""
@@ -107,6 +123,7 @@ class Space:
     params: Params
     mask: Mask
     box: Box | None
+    grid: Grid | None = None
 
     @property
     def free(self) -> list[jax.Array]:
@@ -128,7 +145,7 @@ class Space:
 
     def domain(self, start: jax.Array, scale: jax.Array) -> Domain:
         spacing = self.ravel([precision.epsilon(leaf) for leaf in self.free])
-        return Domain(start, scale, *self.limits, spacing, self.box is not None)
+        return Domain(start, scale, *self.limits, spacing, self.box is not None, self.grid)
 
     def point(self, x: jax.Array) -> Params:
         """The parameters at `x`, which rounding cannot put outside the bounds."""
@@ -137,6 +154,7 @@ class Space:
 
     def rounded(self, x: jax.Array) -> jax.Array:
         """Where `point(x)` really lies."""
+        x = x if self.grid is None else self.grid.snap(x)
         leaves = vectors.unravel(jnp.clip(x, *self.limits), self.free)
         return self.ravel(list(map(precision.round_like, leaves, self.free)))
 

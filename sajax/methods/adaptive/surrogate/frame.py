@@ -38,6 +38,9 @@ class Frame(NamedTuple):
         relative = shape / domain.widest(origin, scales)[:, None]
         squares, axes = jnp.linalg.eigh(relative.T @ relative)
         frame = cls.at(origin, shape @ (axes / jnp.maximum(squares, 1) ** 0.5) @ axes.T, domain)
+        if domain.grid is not None:  # Rounding must not undo a probe, nor throw it far off.
+            steps = jnp.linalg.norm(frame.inverse, axis=0) * domain.grid.steps(origin)
+            frame = cls.at(origin, frame.shape * jnp.maximum(steps, 1)[:, None], domain)
         least = jnp.max(free * jnp.abs(frame.inverse * domain.narrowest(origin)), initial=1)
         return frame._replace(shape=frame.shape * least, inverse=frame.inverse / least)
 

@@ -146,7 +146,7 @@ class SurrogateSearch:
         key: jax.Array,
     ) -> Outcome:
         frame, streams = Frame.at(x, state.shape, domain), jnp.asarray(self.streams, jnp.int32)
-        new = state.batch.as_window(points, x, streams, self.tuning)
+        new = state.batch.as_window(points, points[0], streams, self.tuning)
         state = state._replace(
             window=state.window.with_points(new, frame),
             trimmed=state.trimmed + ~state.is_lopsided() * state.batch.trimmed(),
@@ -209,6 +209,9 @@ class SurrogateSearch:
         doubts = ~data.lopsided & state.is_lopsided(constants.SIGNIFICANT / 2**0.5)
         settled = state.pace.is_settled(frame) & ~back
         report = accuracy.assess(model, bowl, frame, choice.solution, settled, doubts, units)
+        if (grid := frame.domain.grid) is not None:
+            spread = frame.shape @ bowl.along_axes(1 / bowl.sizes) @ frame.shape.T
+            report = report._replace(solution=grid.given_whole(report.solution, spread))
         batch = self._plan(state, model, bowl, frame, ahead, units, key)
         widening = bowl.widening(frame, ahead)
         variances, unit = prior.rescaled(model.v, widening)
