@@ -6,6 +6,7 @@ from sajax.automatic.external import minimize_external
 from sajax.automatic.minimize import minimize
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.scipy_adapter import scipy_method
+from sajax.automatic.solve import SolveResult, solve
 from sajax.core.health import Status, status
 from sajax.core.keeping import Observed
 from sajax.core.observers import Probes, observer_from, step_key
@@ -29,6 +30,7 @@ from sajax.methods.extragradient import extragradient
 from sajax.methods.fabian import fabian, kiefer_wolfowitz
 from sajax.methods.implicit import implicit_least_squares, implicit_sgd
 from sajax.methods.monotone import polyak_ruppert, robbins_monro
+from sajax.methods.roots import adaptive_gradient, adaptive_newton
 from sajax.methods.second_order import second_order_spsa
 from sajax.methods.spsa import spall_gains, spsa
 from sajax.methods.variants import kesten, proximal_gradient
@@ -58,10 +60,13 @@ __all__ = [
     "Reason",
     "RunResult",
     "Session",
+    "SolveResult",
     "Status",
     "Stencil",
     "Trace",
     "adaptive",
+    "adaptive_gradient",
+    "adaptive_newton",
     "analysis",
     "as_transform",
     "average",
@@ -113,6 +118,7 @@ __all__ = [
     "second_order_spsa",
     "smoothing_kernel",
     "solution",
+    "solve",
     "spall_gains",
     "sphere",
     "spsa",

@@ -18,13 +18,14 @@ class Method:
         build: `(gain, **options)` to a transform. A gain of 0.1 suits a Hessian near the identity.
         cost: From the dimension to the observations of each of the first seven steps.
         keys: How many keys a step's observations are meant to share, if they are not all distinct.
+            A pair is the range of their mean.
     """
 
     name: str
     keyword: str | None
     build: Callable
     cost: Callable = lambda dim: 1
-    keys: int | None = None
+    keys: int | tuple[int, int] | None = None
 
     @property
     def options(self):
@@ -99,6 +100,15 @@ METHODS = [
 ADAPTIVE = Method(
     "adaptive", "value_fn", lambda gain, **kw: sajax.adaptive(budget=60, **kw), lambda dim: 5, 2
 )
+# With differences, five of a step's twelve points share a key.
+NEWTON = Method(
+    "adaptive_newton",
+    "operator_fn",
+    lambda gain, **kw: sajax.adaptive_newton(**kw),
+    lambda _: 12,
+    (8, 11),
+)
+LINEAR = Method("adaptive_gradient", None, lambda gain: sajax.adaptive_gradient())
 GRADIENT_METHODS, OPERATOR_METHODS, VALUE_METHODS = (
     [method for method in METHODS if method.keyword == keyword]
     for keyword in (None, "operator_fn", "value_fn")

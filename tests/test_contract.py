@@ -10,11 +10,12 @@ import optax
 import pytest
 
 import sajax
-from tests.catalogue import ADAPTIVE, METHODS, VALUE_METHODS
+from tests.catalogue import ADAPTIVE, LINEAR, METHODS, NEWTON, VALUE_METHODS
 
 STEPS, DIM, GAIN = 4, 3, 0.1
 BOUNDS = (-0.7, 1.1)
-ALL = [*METHODS, ADAPTIVE]
+UNTUNED = [ADAPTIVE, NEWTON, LINEAR]
+ALL = [*METHODS, *UNTUNED]
 every_method = pytest.mark.parametrize("method", ALL, ids=str)
 every_value_method = pytest.mark.parametrize("method", [*VALUE_METHODS, ADAPTIVE], ids=str)
 
@@ -101,7 +102,8 @@ def test_makes_the_observations_that_it_counts_with_distinct_keys_inside_its_bou
     points, keys = zip(*loop.calls, strict=True)
     assert len(points) == STEPS * method.cost(DIM)
     assert len(points) == sajax.count_observations(build(method), start(), STEPS)
-    assert len(set(keys)) == STEPS * (method.keys or method.cost(DIM))
+    fewest, most = np.broadcast_to(method.keys or method.cost(DIM), 2)
+    assert STEPS * fewest <= len(set(keys)) <= STEPS * most
     if "bounds" in method.options:
         assert BOUNDS[0] <= float(np.min(points)) <= float(np.max(points)) <= BOUNDS[1]
 
@@ -111,9 +113,9 @@ def test_descends_and_takes_a_new_gain_without_a_new_trace(method):
     loop = loop_of(method)
     (first, state), (second, _) = (loop(build(method, g), jax.random.key(0)) for g in (GAIN, 0.05))
     assert loop.traces == 1
-    assert method is ADAPTIVE or not np.allclose(flat(first), flat(second))
+    assert method in UNTUNED or not np.allclose(flat(first), flat(second))
     assert bowl(first) < bowl(start())
-    assert sajax.status(state, first) == sajax.Status.OK
+    assert sajax.status(state, first) == sajax.Status["UNSOLVED" if method is NEWTON else "OK"]
 
 
 @every_method

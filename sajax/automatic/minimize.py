@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sajax.automatic.budget import search_limit, trial_sizes
+from sajax.automatic.implicit import run_implicitly
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
@@ -22,7 +23,6 @@ from sajax.drivers.job import replication_keys
 from sajax.drivers.loop import continued
 from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach
-from sajax.drivers.run.entry import run
 from sajax.methods.adaptive import adaptive
 
 # Steps fold their count into the key, and no count reaches this.
@@ -49,6 +49,7 @@ def minimize(
     It is `run` with the method `adaptive`, and then about 2% of the budget in fresh observations
     at the solution and at the start. If they show the start to be better, that is the solution.
     Without `tolerance`, `checkpoint` and `resume` it works under `jit` and `vmap`.
+    `jax.grad` and `jax.jvp` of the solution give the derivative of the true minimiser.
 
     Args:
         f: `(params, key)` to a noisy scalar. NaN or infinity stands for a call that failed.
@@ -81,11 +82,13 @@ def minimize(
     limit = search_limit(continued(plan_for(optimizer, start), checkpoint, resume), budget)
     search = None
     try:
-        search = run(
+        search = run_implicitly(
             optimizer,
             f,
             params,
             key,
+            mask=mask,
+            minimises=True,
             steps=limit,
             replications=replications,
             tolerance=tolerance,

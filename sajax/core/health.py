@@ -20,6 +20,7 @@ class Status(enum.IntEnum):
     UNRESOLVED = 1
     DIVERGED = 2
     NONFINITE = 3
+    UNSOLVED = 4
 
     def __str__(self) -> str:
         return _REASONS[self]
@@ -37,6 +38,10 @@ _REASONS = {
     Status.NONFINITE: (
         "met NaN or infinity: check the oracle, and whether the step size is too large (a "
         "schedule's count starts at 0)"
+    ),
+    Status.UNSOLVED: (
+        "found no zero: the operator is still more than noise. There may be none, or it takes a "
+        "larger budget or a nearer start"
     ),
 }
 

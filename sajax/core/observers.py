@@ -114,6 +114,9 @@ class Observer(Protocol):
     def operator(self, params: Params, key: jax.Array) -> Params:
         """One observation of the operator."""
 
+    def operators(self, probes: Probes) -> Params:
+        """One observation of the operator for each probe, with the grid's axes first."""
+
     def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
         """Run the last stage whose start is at most `count`: for a cost that changes with it."""
 
@@ -138,6 +141,12 @@ class OracleObserver:
 
     def operator(self, params: Params, key: jax.Array) -> Params:
         return observe_operator(self.oracle, params, key)
+
+    def operators(self, probes: Probes) -> Params:
+        def observe(point: Params, stream: jax.Array) -> Params:
+            return self.operator(point, jax.random.fold_in(probes.key, stream))
+
+        return probes.map(observe)
 
     def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
         if self.stage is not None:

@@ -42,6 +42,7 @@ class Plan:
         is_direct: Whether it observes outside any branch, so that a driver can see the results.
         is_bulky: Whether its state has a `Bulky` part.
         inherited: How many of the first steps an earlier release's method took, and their cost.
+        is_batched: Whether it asks only for whole grids, which a `Session` can hand out.
     """
 
     keyword: Literal["value_fn", "operator_fn"] | None
@@ -51,6 +52,7 @@ class Plan:
     is_direct: bool = True
     is_bulky: bool = False
     inherited: tuple[int, int] = (0, 0)
+    is_batched: bool = True
 
     def require_direct(self) -> None:
         if not self.is_direct:
@@ -89,7 +91,7 @@ class _Counter:
     """An observer that answers with zeros, and counts what it was asked."""
 
     def __init__(self) -> None:
-        self.plan = Plan(None, costs=(0,))
+        self.plan, self.is_batched = Plan(None, costs=(0,)), True
 
     def values(self, probes: Probes) -> jax.Array:
         require_whole(probes.example())
@@ -99,7 +101,12 @@ class _Counter:
     def operator(self, params: Params, key: jax.Array) -> Params:
         require_whole(params)
         self._charge("operator_fn", 1)
+        self.is_batched = False
         return optax.tree.zeros_like(params)
+
+    def operators(self, probes: Probes) -> Params:
+        self._charge("operator_fn", math.prod(probes.shape))
+        return jax.tree.map(lambda x: jnp.zeros(probes.shape + x.shape, x.dtype), probes.example())
 
     def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
         before = self.plan
@@ -158,6 +165,7 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
     return dataclasses.replace(
         counter.plan,
         fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr),
+        is_batched=counter.is_batched,
         is_direct=any(_MARK in str(each.source_info.name_stack) for each in step.eqns),
         is_bulky=bool(trees.find(state, Bulky)),  # type: ignore[type-abstract]
     )

@@ -26,6 +26,7 @@ from sajax.drivers.result import Result
 from sajax.drivers.session import witnesses
 from sajax.drivers.session.simulations import Simulator
 from sajax.drivers.session.stepper import Batch, Leaves, Stepper, to_host
+from sajax.drivers.session.values import as_value, as_vector
 from sajax.drivers.session.witnesses import Call
 
 # Forcing a value to the disk takes a few milliseconds, which a call of this length can spare.
@@ -50,6 +51,7 @@ class SimulatorRunner:
         stepper: The compiled step.
         identity: Whose work it is.
         labels: Those of the start, which every point gets.
+        read: Checks what the simulator returns, and gives a float or a list of them.
         samples: The values of each batch that is no part of a step, by its name.
     """
 
@@ -73,6 +75,9 @@ class SimulatorRunner:
         optimizer, self.labels = by_label(optimizer, start), Labels.of(start)
         self.stepper = Stepper(optimizer, params, key)
         self.plan = continued(self.stepper.plan, checkpoint, resume)
+        self.read: Callable[[Any], Any] = as_value
+        if self.plan.keyword == "operator_fn":
+            self.read = functools.partial(as_vector, to_host(params), self.labels)
         names = str(self.labels and self.labels.axes)
         self.identity = identify(params, key, driver="Session", labels=names, optimizer=optimizer)
         self.samples: dict[str, dict[int, float]] = {}
@@ -206,10 +211,10 @@ class SimulatorRunner:
 
         def repeat(calls: Sequence[Call]) -> np.ndarray:
             points, seeds, _ = map(np.array, zip(*calls, strict=True))
-            values = np.empty(len(calls))
+            values: dict[int, Any] = {}
             copies = functools.partial(self.points, Batch(points, seeds))
             simulator.observe(copies, seeds.tolist(), (), values.__setitem__)
-            return values
+            return np.array([witnesses.gist(values[i]) for i in range(len(calls))])
 
         if self._unchecked and (cause := witnesses.discrepancy(list(self._latest), repeat, noise)):
             raise self._unchecked.foreign(cause)
@@ -235,8 +240,8 @@ class SimulatorRunner:
 
     def _hold(self, batch: Batch, known: dict[int, float], position: int, value: float) -> None:
         known[position] = value
-        if math.isfinite(value):
-            self._latest.append(Call(batch.points[position], batch.seeds[position], value))
+        if math.isfinite(gist := witnesses.gist(value)):
+            self._latest.append(Call(batch.points[position], batch.seeds[position], gist))
 
     def _with_journal(self) -> Any:
         """The folder, if there is one, with a save that a journal can follow."""

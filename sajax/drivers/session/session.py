@@ -29,7 +29,8 @@ class Session(Summary):
     the precision that JAX had when it was built: under `jax.enable_x64(True)`, float64 for good.
 
     Args:
-        optimizer: A method that takes values, such as `spsa`, or a chain that starts with one.
+        optimizer: A method that takes values, such as `spsa`, or a chain that starts with one. Or
+            `adaptive_newton`, for which each value is a vector or a pytree like the parameters.
         params: The start: any pytree of floats. Integers and lists of numbers are converted.
         key: A PRNG key or an integer, from which the directions and the seeds come.
         budget: The most observations to ask for. By default there is no limit.
@@ -88,7 +89,7 @@ class Session(Summary):
         self._asked = self.steps
         return self._runner.points(batch), batch.seeds.tolist()
 
-    def tell(self, values: Iterable[float]) -> None:
+    def tell(self, values: Iterable[Any]) -> None:
         """Take the step, given one value for each point of the last `ask`, in its order.
 
         NaN or infinity stands for a call that failed. Values of the wrong number or kind are
@@ -96,7 +97,7 @@ class Session(Summary):
         """
         if self._asked != self.steps:
             raise RuntimeError("`tell` answers an `ask`, and none is open: call `ask` first.")
-        told = as_values(values, len(self._runner.batch().seeds)).tolist()
+        told = as_values(values, len(self._runner.batch().seeds), self._runner.read).tolist()
         folder = self._loop.folder
         with folder.locked() if folder else contextlib.nullcontext():
             self._runner.tell(told)
@@ -130,7 +131,8 @@ class Session(Summary):
         >>> round(float(session.run(lambda x, seed: (x - 2) ** 2, budget=100).solution), 2)
         2.0
         """
-        simulator, last = Simulator(simulate, executor), self._stop(steps, budget)
+        simulator = Simulator(simulate, executor, self._runner.read)
+        last = self._stop(steps, budget)
         self._runner.check(simulator)
         with self._loop.working(lambda: self):
             self._loop.advance(functools.partial(self._runner.chunks, simulator), last, progress)

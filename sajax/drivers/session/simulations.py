@@ -23,6 +23,7 @@ class Simulator:
 
     simulate: Simulate
     executor: Executor | None = None
+    read: Callable[[Any], Any] = as_value
 
     def __post_init__(self) -> None:
         if not callable(self.simulate):
@@ -50,7 +51,9 @@ class Simulator:
         failed = None if self.executor is None else _through(self.executor, self, calls, keep)
         for i in calls if failed is None else failed:
             try:
-                value = as_value(self.simulate(*calls[i]) if failed is None else failed[i].result())
+                value = self.read(
+                    self.simulate(*calls[i]) if failed is None else failed[i].result()
+                )
             except Exception as error:
                 self._check_signature(error)
                 suspects, fresh = _suspects(error, i, failed, self.executor), points()
@@ -83,7 +86,7 @@ def _through(
     options = {"pure": False} if type(executor).__module__.startswith("distributed.") else {}
 
     def collect(future: Future[Any]) -> None:
-        if (value := _value(future)) is not None:
+        if (value := _value(future, simulator)) is not None:
             keep(waiting[future], value)
             del waiting[future]
 
@@ -92,7 +95,7 @@ def _through(
             try:
                 waiting[executor.submit(simulator.simulate, *call, **options)] = position
             except BrokenExecutor:
-                if all(_value(future) is not None for future in waiting):
+                if all(_value(future, simulator) is not None for future in waiting):
                     raise
                 break  # A call that is waiting has broken it, and says so below.
         for future in concurrent.futures.as_completed(list(waiting)):
@@ -105,12 +108,12 @@ def _through(
     return {position: future for future, position in waiting.items()}
 
 
-def _value(future: Future[Any]) -> float | None:
+def _value(future: Future[Any], simulator: Simulator) -> Any:
     """The value of a call, once it has finished, or None if it gave none."""
     if future.cancelled() or future.exception() is not None:
         return None
     try:
-        return as_value(future.result())
+        return simulator.read(future.result())
     except (TypeError, ValueError, OverflowError):
         return None
 

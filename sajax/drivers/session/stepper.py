@@ -36,9 +36,9 @@ MOST_BATCH_BYTES = 2**30
 """A step whose points take more than this, in float64, is refused."""
 
 _TAKES_GRADIENTS = (
-    "A `Session` feeds values to a method such as `spsa`, `fabian` or `zeroth_order`, and this "
-    "optimizer takes gradients or operators. Wrap it in `sajax.zeroth_order`, or pass the "
-    "simulator's own gradients to its `update`."
+    "A `Session` feeds values to a method such as `spsa`, `fabian` or `zeroth_order`, or vectors "
+    "to `adaptive_newton`, and this optimizer takes gradients or operators one at a time. "
+    "Wrap it in `sajax.zeroth_order`, or pass the simulator's own gradients to its `update`."
 )
 
 
@@ -67,7 +67,7 @@ class Stepper:
         self._optimizer = optimizer
         with on_cpu(self._x64):
             self.plan = plan_for(optimizer, params)
-            if self.plan.keyword != "value_fn":
+            if self.plan.keyword is None or not self.plan.is_batched:
                 raise ValueError(_TAKES_GRADIENTS)
             self.plan.require_direct()
             self.check_size(0)
@@ -103,9 +103,10 @@ class Stepper:
     ) -> tuple[Leaves, Batch]:
         """Step on `values`, if there are any, and ask for the batch after `spent` observations."""
         header = np.array((values is not None, spent % SEEDS), np.uint32)
-        told = Told.of(
-            np.zeros(self.plan.costs[stage]) if values is None else values, *self._dtypes
-        )
+        if values is None:
+            entries = (self._size,) if self.plan.keyword == "operator_fn" else ()
+            values = np.zeros((self.plan.costs[stage], *entries))
+        told = Told.of(values, *self._dtypes)
         program = self._programs.get(stage) or self._prepare(stage, carry, header, told)
         with jax.enable_x64(self._x64):
             carry, points, seeds = program(carry, header, told)
@@ -213,6 +214,9 @@ class _Recorder:
     def values(self, probes: Probes) -> jax.Array:
         raise _Asked(probes)
 
+    def operators(self, probes: Probes) -> Params:
+        raise _Asked(probes)
+
     def operator(self, params: Params, key: jax.Array) -> NoReturn:
         raise ValueError(_TAKES_GRADIENTS)
 
@@ -225,10 +229,18 @@ class _Replayer(_Recorder):
     told: Told
 
     def values(self, probes: Probes) -> jax.Array:
-        if self.told.values.size != probes.shape[0] * probes.shape[1]:
+        self._check(probes)
+        told = self.told.values if probes.absolute else self.told.differences
+        return told.reshape(probes.shape)
+
+    def operators(self, probes: Probes) -> Params:
+        self._check(probes)
+        as_tree = functools.partial(vectors.unravel, like=optax.tree.zeros_like(probes.example()))
+        return jax.vmap(jax.vmap(as_tree))(self.told.differences.reshape(*probes.shape, -1))
+
+    def _check(self, probes: Probes) -> None:
+        if len(self.told.values) != probes.shape[0] * probes.shape[1]:
             raise ValueError(
                 "A `Session` hands out one batch a step, and this optimizer asks for several. "
                 "Chain only one method that takes values."
             )
-        told = self.told.values if probes.absolute else self.told.differences
-        return told.reshape(probes.shape)

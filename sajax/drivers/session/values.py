@@ -1,9 +1,14 @@
 """What an outside simulator returns, checked and brought to the method's precision."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+
+from sajax.core import trees
+from sajax.core.labels import Labels, aligned, labelled
 
 
 class Told(NamedTuple):
@@ -15,7 +20,8 @@ class Told(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, working: np.dtype, widest: np.dtype) -> "Told":
         with np.errstate(over="ignore"):
-            return cls(centred(values).astype(working), values.astype(widest))
+            differences = centred(values) if values.ndim == 1 else values
+            return cls(differences.astype(working), values.astype(widest))
 
 
 def as_value(value: Any) -> float:
@@ -30,7 +36,24 @@ def as_value(value: Any) -> float:
     return float(items[0])
 
 
-def as_values(values: Any, count: int) -> np.ndarray:
+def as_vector(like: Any, labels: Labels | None, value: Any) -> list[float]:
+    """The entries of an operator's value, with the shapes of `like`. One NaN stands for all."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return [value] * trees.size(like)
+    try:
+        ordered = aligned(value, labelled(like, labels), "the observation")
+        structure: Any = jax.tree.structure(like)
+        parts = zip(jax.tree.leaves(like), structure.flatten_up_to(ordered), strict=True)
+        arrays = [np.asarray(part).reshape(leaf.shape) for leaf, part in parts]
+        return np.concatenate(arrays, axis=None, dtype=np.float64).tolist()
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"An observation must be real numbers with the shapes {jax.tree.map(np.shape, like)} "
+            f"of the parameters, or NaN, got {value!r}."
+        ) from error
+
+
+def as_values(values: Any, count: int, read: Callable[[Any], Any] = as_value) -> np.ndarray:
     """The `count` values of a batch, in float64."""
     if not isinstance(values, list):
         if isinstance(values, dict | set | str | bytes) or not np.iterable(values):
@@ -38,7 +61,7 @@ def as_values(values: Any, count: int) -> np.ndarray:
         values = np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
     if len(values) != count:
         raise ValueError(f"`tell` needs {count} values, one for each point, got {len(values)}.")
-    return np.array([value if isinstance(value, float) else as_value(value) for value in values])
+    return np.array(list(map(read, values)))
 
 
 def centred(values: np.ndarray) -> np.ndarray:

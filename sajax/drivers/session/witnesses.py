@@ -28,6 +28,13 @@ class Call(NamedTuple):
     value: Any
 
 
+def gist(value: float | list[float]) -> float:
+    """A value as one number. Unequal weights keep two changes of a vector from cancelling."""
+    if isinstance(value, list):
+        return sum(entry / math.sqrt(i) for i, entry in enumerate(value, 1))
+    return value
+
+
 def discrepancy(
     calls: Sequence[Call], repeat: Callable[[Sequence[Call]], np.ndarray], noise: float = math.inf
 ) -> str | None:

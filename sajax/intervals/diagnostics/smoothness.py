@@ -100,6 +100,9 @@ class _Tap:
     def operator(self, params: Params, key: jax.Array) -> Params:
         return self.observer.operator(params, key)
 
+    def operators(self, probes: Probes) -> Params:
+        return self.observer.operators(probes)
+
     def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
         return self.observer.staged(count, starts, stages)
 

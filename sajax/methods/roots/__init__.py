@@ -1,0 +1,12 @@
+"""The methods behind `solve`, which find their own metric and steps from a noisy operator.
+
+`newton` is the transform for up to about a hundred coordinates. It observes in rounds (`search`).
+From them come the noise (`moments`, `metric`), differences (`frame`) and a Jacobian (`jacobian`),
+and from those a step (`step`), which is searched along if it is long (`line`), and a `report`.
+`gradient` is the transform whose cost is linear. docs/solve.md explains both.
+"""
+
+from sajax.methods.roots.gradient import adaptive_gradient
+from sajax.methods.roots.newton import NewtonState, adaptive_newton
+
+__all__ = ["NewtonState", "adaptive_gradient", "adaptive_newton"]

@@ -1,0 +1,183 @@
+"""The transform: where a step observes, and what its state tells the rest of sajax."""
+
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from sajax.core import trees, validation
+from sajax.core.bounds import Bounds, Box, as_box
+from sajax.core.health import Status, code_if
+from sajax.core.masks import Mask, as_mask
+from sajax.core.observers import Probes, observer_from, step_key
+from sajax.core.types import Params, Transform, as_transform, pytree, static
+from sajax.intervals.interface import Margin
+from sajax.methods.roots.coordinates import Coordinates
+from sajax.methods.roots.frame import Differences, resolution
+from sajax.methods.roots.report import Report
+from sajax.methods.roots.search import Search
+
+MOST_COORDINATES = 1000
+"""The state holds about 30 d² numbers, and a step takes as many times d operations."""
+
+
+def step_cost(dim: int) -> int:
+    """The calls of one step: d + 2 for the differences, and at least as many without."""
+    return max(2 * (dim + 2), 12)
+
+
+class NewtonState(NamedTuple):
+    """The state of `adaptive_newton`.
+
+    Attributes:
+        count: The steps taken.
+        code: Its `Status`.
+        failures: How many observations were not finite.
+        report: The solution, and how good it is.
+    """
+
+    count: jax.Array  # type: ignore[assignment]
+    code: jax.Array
+    failures: jax.Array
+    report: Report
+    search: Search
+
+    def recommendation(self) -> Params:
+        return self.report.solution
+
+    def status_code(self) -> jax.Array:
+        return self.code
+
+    def standard_errors(self) -> Params:
+        """They are 0 for a coordinate that a bound clearly holds."""
+        errors, slack = self.report.errors, self.report.slack
+        return jax.tree.map(lambda error, gap: jnp.maximum(error - gap / 2, 0), errors, slack)
+
+    def margin(self, level: float) -> Margin:
+        quantile, report = NormalDist().inv_cdf((1 + level) / 2), self.report
+        half_width = jax.tree.map(
+            lambda error, slack: jnp.maximum(quantile * error - slack, 0),
+            report.errors,
+            report.slack,
+        )
+        return Margin(report.solution, half_width, report.reason)
+
+
+@pytree
+class _Newton:
+    box: Box | None
+    mask: Mask = static()
+
+    def init(self, params: Params) -> NewtonState:
+        validation.require_floats(params, "adaptive_newton", self.mask.is_free(params))
+        space = Coordinates(params, self.mask, self.box)
+        if not (dim := trees.size(space.free)):
+            raise ValueError("`mask` leaves no parameter free. True marks a free leaf.")
+        if dim > MOST_COORDINATES:
+            raise ValueError(
+                f"`adaptive_newton` is for at most {MOST_COORDINATES:,} parameters, and there are "
+                f"{dim:,}. The cost of `adaptive_gradient` is linear."
+            )
+        if self.box is not None:
+            self.box.check_start(params)
+        x, zero = space.ravel(params), jnp.zeros((), jnp.int32)
+        report = _as_trees(Report.first(x), space)
+        state = NewtonState(zero, zero, zero, report, Search.start(x, space.limits))
+        return jax.tree.map(jnp.copy, state)  # A caller may donate each array.
+
+    def update(
+        self,
+        updates: Params,
+        state: NewtonState,
+        params: Params = None,
+        *,
+        key: jax.Array,
+        **extra_args: Any,
+    ) -> tuple[Params, NewtonState]:
+        validation.require_params(params, "adaptive_newton")
+        space = Coordinates(jax.tree.map(jnp.asarray, params), self.mask, self.box)
+        limits, given = space.limits, space.ravel(params)
+        x, dim = limits.clip(given), given.size
+        points, streams = _design(state.search, x, space)
+        probes = Probes(
+            (1, len(points)),
+            lambda _, index: space.point(points[index]),
+            lambda _, index: streams[index],
+            step_key(key, state.count),
+        )
+        observed = observer_from(extra_args, "operator_fn").operators(probes)
+        values = jax.vmap(space.ravel)(jax.tree.map(lambda leaf: leaf[0], observed))
+        # A value whose square overflows is no more use than an infinite one.
+        values = jnp.where(jnp.abs(values) < float(jnp.finfo(x.dtype).max) ** 0.47, values, jnp.nan)
+        finite = jnp.isfinite(values).all(1)
+
+        differences = Differences(
+            offsets=(points[1 : dim + 1] - x[None]).T,
+            changes=(values[1 : dim + 1] - values[:1]).T,
+            unshared=jnp.nan_to_num(values[dim + 1] - values[0]),
+            base=values[0],
+        )
+        plain = (streams > 0).at[0].set(True)
+        with jax.default_matmul_precision("highest"):
+            search, point, report, found = state.search.advance(
+                x, values, plain, differences, limits
+            )
+        code = jnp.where(
+            (report.count == 0) & (search.line.length == 0),
+            jnp.int32(Status.NONFINITE),
+            code_if(~found, Status.UNSOLVED),
+        )
+        failures = state.failures + jnp.sum(~finite, dtype=jnp.int32)
+        count, report = optax.safe_increment(state.count), _as_trees(report, space)
+        return space.updates(point - given), NewtonState(count, code, failures, report, search)
+
+
+def _design(search: Search, x: jax.Array, space: Coordinates) -> tuple[jax.Array, jax.Array]:
+    """A step's points, and their streams, which never fall.
+
+    With differences, the first stream has `x`, a probe for each direction, and a point next to `x`.
+    Every other point is `x`, with a stream of its own.
+    """
+    limits, dim, cost = space.limits, x.size, step_cost(x.size)
+    probes = search.frame.offsets(x, limits, forwards=search.turn % 2 == 0).T
+    beside = jnp.sign(jnp.diag(probes)) * resolution(x, limits) / 16
+    offsets = jnp.pad(jnp.vstack([probes, beside]), ((1, cost - dim - 2), (0, 0)))
+    offsets = jnp.where(search.wants_differences, offsets, 0)
+    points = jax.vmap(lambda offset: space.rounded(limits.clip(x + offset)))(offsets)
+    shared = jnp.where(search.wants_differences, jnp.int32(dim + 1), 0)
+    return points, jnp.maximum(jnp.arange(cost, dtype=jnp.int32) - shared, 0)
+
+
+def _as_trees(report: Report, space: Coordinates) -> Report:
+    return report._replace(
+        solution=space.spread(report.solution, frozen=space.params),
+        errors=space.spread(report.errors),
+        slack=space.spread(report.slack),
+    )
+
+
+def adaptive_newton(bounds: Bounds | None = None, mask: Any = None) -> Transform:
+    """Find a zero of a noisy operator, with nothing to tune. It is the method behind `solve`.
+
+    It measures the operator's Jacobian by differences under a shared key, takes Newton steps, and
+    pools the observations once the zero is near. The operator need be neither a gradient nor
+    smooth. A step makes `2d + 4` observations, and at least 12. One that is not finite is left out.
+
+    Call it as `update(None, state, params, operator_fn=A, key=key)`, last in any chain, and read it
+    with `sajax.solution`, `sajax.interval` and `sajax.status`. It also drives a `Session`.
+
+    Args:
+        bounds: `(lower, upper)`, outside which the operator is never called. A coordinate whose
+            zero lies beyond a bound ends on it, and the other equations are solved.
+        mask: Booleans as in `optax.masked`. A leaf with False is not moved, and has no equation.
+
+    >>> import jax, sajax
+    >>> def above(x, key):
+    ...     return jax.numpy.where(x > 100 * jax.random.normal(key), 0.1, -0.9)
+    >>> result = sajax.run(sajax.adaptive_newton(), above, 0.0, jax.random.key(0), budget=20_000)
+    >>> round(float(result.solution), -1)  # The 90% quantile is 128.
+    130.0
+    """
+    return as_transform(_Newton(as_box(bounds), as_mask(mask)))
