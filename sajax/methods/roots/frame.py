@@ -68,7 +68,7 @@ class Responses(NamedTuple):
         count = jnp.maximum(self.count, 1)
         start, power = constants.NARROWING
         share = constants.RESPONSE * jnp.minimum(start / count, 1) ** power
-        share *= 1 + self.still / count
+        share *= 1 + (self.still / count) ** 8  # Only rare changes are worth a wider width's bias.
         margin = constants.UNSHARED[0] + constants.UNSHARED[1] / jnp.sqrt(count)
         # A rare feature that happens to be among few differences must not narrow them.
         sizes = jnp.maximum(size[:, None], self.base / count[None])

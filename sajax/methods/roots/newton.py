@@ -44,6 +44,10 @@ class NewtonState(NamedTuple):
     report: Report
     search: Search
 
+    @property
+    def is_bulky(self) -> bool:
+        return True
+
     def recommendation(self) -> Params:
         return self.report.solution
 
