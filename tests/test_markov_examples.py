@@ -1,5 +1,6 @@
 """The experiments on Markov noise, streams and models, at a small size."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -53,3 +54,25 @@ def test_a_network_with_dropout_and_batch_statistics_learns_without_gradients(le
     assert accuracy > 0.7
     assert dropout.rngs.count[...] == 200
     assert np.abs(normalise.mean[...]).max() > 0.1
+
+
+def test_solve_takes_a_state():
+    exact = chains.exact_values()
+    result = sajax.solve(chains.td, 0 * exact, 0, 50_000, oracle_state=0)
+    low, high = interval = result.interval(0.999)
+    assert interval.bounded
+    assert np.all((np.asarray(low) <= exact) & (exact <= np.asarray(high)))
+    assert np.max(interval.width) < 0.4  # It would be 0.8 if the chain moved once a step.
+
+
+def test_solve_takes_data_and_then_refuses_a_derivative():
+    rows = np.random.default_rng(0).normal(5, 1, 2000)
+
+    def mean(data):
+        return sajax.solve(lambda x, key, row: x - row, 0.0, 0, data=data)
+
+    result = mean(iter(rows))
+    assert (result.steps, bool(result.ok)) == (2000, True)
+    assert abs(result.solution - rows.mean()) < 0.02  # The mean's own standard error.
+    with pytest.raises(TypeError, match="no derivative"):
+        jax.eval_shape(jax.grad(lambda rows: mean(rows).solution), rows)

@@ -80,10 +80,12 @@ def solve(
     operator: Oracle,
     params: Params,
     key: Any,
-    budget: int,
+    budget: int | None = None,
     bounds: Any = None,
     *,
     replications: int | None = None,
+    oracle_state: Any = None,
+    data: Any = None,
     mask: Any = None,
     method: str | None = None,
     tolerance: Any = None,
@@ -103,10 +105,14 @@ def solve(
             that failed.
         params: The start: any pytree of floats. Integers and lists of numbers are converted.
         key: A PRNG key or an integer.
-        budget: The most calls of `operator` for each replication.
+        budget: The most calls of `operator` for each replication. Optional with `data`.
         bounds: `(lower, upper)`, outside which `operator` is never called. A coordinate whose zero
             lies beyond a bound ends on it, and the other equations are solved.
         replications: How many independent runs to make. If given, results have a leading axis.
+        oracle_state: As in `run`. The state moves on with each observation, except that the points
+            of a difference all start from the same one.
+        data: As in `run`. Newton's method calls `operator` d + 2 times on each batch. With
+            either of these two the solution has no derivative.
         mask: Booleans as in `optax.masked`. A leaf with False is not moved, and has no equation.
         method: "newton" for `adaptive_newton`, or "gradient" for `adaptive_gradient`, which needs
             the gradient of a loss. By default it is "newton" for up to 200 free coordinates.
@@ -129,12 +135,14 @@ def solve(
     if not callable(operator):
         raise TypeError(f"`operator` must be a function `(params, key)`, got {operator!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    box, budget = by_label(as_box(bounds), params), validation.integer("budget", budget)
+    box = by_label(as_box(bounds), params)
+    if budget is not None or data is None:
+        budget = validation.integer("budget", budget)
     if method is None:
         is_small = trees.size(as_mask(mask).take(start)) <= MOST_FOR_NEWTON
         method = "newton" if is_small else "gradient"
     if method == "newton":
-        optimizer = adaptive_newton(box, mask)
+        optimizer = adaptive_newton(box, mask, single=data is not None)
     elif method == "gradient":
         optimizer = adaptive_gradient(box, mask, intervals=True)
     else:
@@ -148,6 +156,8 @@ def solve(
             mask=mask,
             minimises=False,
             budget=budget,
+            oracle_state=oracle_state,
+            data=data,
             replications=replications,
             tolerance=tolerance,
             level=level,

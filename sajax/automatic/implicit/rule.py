@@ -47,6 +47,12 @@ def run_implicitly(
     **options: Any,
 ) -> RunResult:
     """`run`, for a method that finds a zero of the oracle's mean or `minimises` it."""
+    if options.get("oracle_state") is not None or options.get("data") is not None:
+        result = run(optimizer, oracle, params, key, **options)
+        if not trees.is_traced(result):
+            return result
+        solution = _without_derivative(result.outcome.solution)
+        return dataclasses.replace(result, outcome=result.outcome._replace(solution=solution))
     start = validation.as_start(params)
     observe: Any = Partial(observe_value if minimises else observe_operator, oracle)
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
@@ -72,6 +78,20 @@ def run_implicitly(
         key = replication_keys(key, jnp.arange(result.replications, dtype=jnp.int32))
     solution = follow(result.outcome.solution, result.state.widths if minimises else None, key)
     return dataclasses.replace(result, outcome=result.outcome._replace(solution=solution))
+
+
+@jax.custom_jvp
+def _without_derivative(solution: Params) -> Params:
+    return solution
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "A solution has no derivative with `oracle_state` or `data`, as that takes fresh, "
+        "independent observations. Draw rows with the key, as `sajax.finite_sum` does, or "
+        "differentiate `sajax.run`."
+    )
 
 
 def _constant(tree: Any) -> Any:

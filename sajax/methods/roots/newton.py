@@ -73,6 +73,7 @@ class NewtonState(NamedTuple):
 class _Newton:
     box: Box | None
     mask: Mask = static()
+    single: bool = static(default=False)
 
     def init(self, params: Params) -> NewtonState:
         validation.require_floats(params, "adaptive_newton", self.mask.is_free(params))
@@ -105,11 +106,14 @@ class _Newton:
         limits, given = space.limits, space.ravel(params)
         x, dim = limits.clip(given), given.size
         points, streams = _design(state.search, x, space)
+        if self.single:
+            points, streams = points[: dim + 2], jnp.zeros(dim + 2, jnp.int32)
         probes = Probes(
             (1, len(points)),
             lambda _, index: space.point(points[index]),
             lambda _, index: streams[index],
             step_key(key, state.count),
+            in_order=True,
         )
         observed = observer_from(extra_args, "operator_fn").operators(probes)
         values = jax.vmap(space.ravel)(jax.tree.map(lambda leaf: leaf[0], observed))
@@ -162,7 +166,9 @@ def _as_trees(report: Report, space: Coordinates) -> Report:
     )
 
 
-def adaptive_newton(bounds: Bounds | None = None, mask: Any = None) -> Transform:
+def adaptive_newton(
+    bounds: Bounds | None = None, mask: Any = None, *, single: bool = False
+) -> Transform:
     """Find a zero of a noisy operator, with nothing to tune. It is the method behind `solve`.
 
     It measures the operator's Jacobian by differences under a shared key, takes Newton steps, and
@@ -176,6 +182,8 @@ def adaptive_newton(bounds: Bounds | None = None, mask: Any = None) -> Transform
         bounds: `(lower, upper)`, outside which the operator is never called. A coordinate whose
             zero lies beyond a bound ends on it, and the other equations are solved.
         mask: Booleans as in `optax.masked`. A leaf with False is not moved, and has no equation.
+        single: Whether a step makes only the `d + 2` observations that share a key. That is for
+            `data=`, where all of a step's observations see one batch.
 
     >>> import jax, sajax
     >>> def above(x, key):
@@ -184,4 +192,4 @@ def adaptive_newton(bounds: Bounds | None = None, mask: Any = None) -> Transform
     >>> round(float(result.solution), -1)  # The 90% quantile is 128.
     130.0
     """
-    return as_transform(_Newton(as_box(bounds), as_mask(mask)))
+    return as_transform(_Newton(as_box(bounds), as_mask(mask), single))
