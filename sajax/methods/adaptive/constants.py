@@ -7,21 +7,21 @@ class Tuning(NamedTuple):
     """The constants that were chosen by experiment: see `experiments.accuracy.tune`."""
 
     # The probes.
-    first_width: float = 0.2
+    first_width: float = 0.26
     """The first width, as a share of each coordinate's scale,"""
     width_power: float = 0.4
     """times the dimension to this power."""
-    inner: float = 0.45
+    inner: float = 0.47
     """The radius of the inner pair of a line, as a share of the outer pair's."""
-    second: float = 0.7
+    second: float = 0.64
     """That share, if the two pairs take different directions."""
     jitter: float = 0.25
     """The logarithms of the radii of successive lines differ by this much."""
     resting: float = 0.1
     """Once steps are shorter than this, both pairs lie on one line, which removes the bias."""
-    shuffle: float = 0.2
+    shuffle: float = 0.17
     """How much chance goes into the choice of the least known directions."""
-    replication: float = 3.0
+    replication: float = 3.6
     """A new point is observed this many times as often as the mean useful one has been."""
 
     # The model.
@@ -33,8 +33,16 @@ class Tuning(NamedTuple):
     """The noise's variance, as a share of the signal's, before anything is known."""
     inertia: float = 0.01
     """The degrees of freedom with which a variance holds on to its value."""
-    freedom: float = 0.6
+    freedom: float = 0.65
     """The least share of the slope's degrees of freedom that the data decide, not the prior."""
+    skew: float = 0.5
+    """Likewise for the cubic that would bias the slope, once the search is at rest."""
+    series: float = 2.0
+    """The quintic variance, as a share of what the lower degrees let one expect."""
+    faint: float = 3e-5
+    """The least variance of a term, as a share of that of a point's mean."""
+    coherence: float = 1.0
+    """That of the quintic terms, as a share of the misfit that grows with the radius, at rest."""
     outlier: float = 9.0
     """A squared residual beyond this many variances is weighted down."""
 
@@ -43,7 +51,7 @@ class Tuning(NamedTuple):
     """A step minimises the model's mean plus this many standard deviations."""
     solution_caution: float = 1.5
     """The solution, which no observation has checked yet, does so with this many."""
-    wariness: float = 0.2
+    wariness: float = 0.55
     """A step of one width is also charged this share of the noise in the slope."""
     trust: float = 3.0
     """A step is at most one width plus this many times the recent steps."""
@@ -51,28 +59,30 @@ class Tuning(NamedTuple):
     """The search goes back if it is this many standard deviations above its best."""
 
     # The width and the shape.
-    lean: float = 0.6
+    lean: float = 0.5
     """The width grows only if the slope's variance falls faster than this power of it."""
-    width_rate: float = 0.25
+    width_rate: float = 0.18
     """How fast it does."""
     follow: float = 0.35
     """It is at least this share of the recent steps."""
     concave: float = 2.8
     """It shrinks if twice the distance rises less than this many times as much. A bowl has 4."""
-    stretch: float = 0.12
+    stretch: float = 0.08
     """Each fit stretches the shape by the curvatures to minus this power."""
     flat: float = 1e-3
     """Curvatures below this share of the largest count as that."""
-    unseen: float = 2.0
+    unseen: float = 1.7
     """So do those below this many times the noise in the mean value."""
-    wall: float = 0.4
+    wall: float = 0.45
     """How much a failed or wild probe shrinks the shape in its direction."""
-    leap: float = 3.0
-    """A narrow direction in which nothing is seen is stretched by this factor."""
-    room: float = 3.0
-    """A width is at most a scale, times this many times the ratio of the signal to the noise."""
-    patience: float = 100.0
-    """Or one scale more for each so many observations a coordinate."""
+    leap: float = 2.4
+    """A narrow coordinate in which nothing is seen is stretched by this factor."""
+    room: float = 6.0
+    """A width is at most this many first ones, times the ratio of the signal to the noise."""
+    blind: float = 1.5
+    """But this many are always allowed,"""
+    patience: float = 200.0
+    """and one more for each so many observations a coordinate."""
 
     # The search along random lines.
     line_width: float = 0.15
@@ -83,7 +93,7 @@ class Tuning(NamedTuple):
     """Noise moves the iterate by about the inverse of this in a sweep, at most."""
     line_bias: float = 0.5
     """The squared bias of a slope, as a share of the variance of their average."""
-    line_rate: float = 0.05
+    line_rate: float = 0.12
     """How fast the coordinates' widths even out the curvatures."""
 
 
@@ -92,7 +102,7 @@ MOST_MODELLED = 64
 """The most coordinates that `surrogate` takes. A fit costs the cube of its window."""
 WINDOW_A_COORDINATE, WINDOW_LIMITS = 8, (140, 320)
 """The points that the model holds."""
-COORDINATES_A_BLOCK = 12
+COORDINATES_A_BLOCK = 8.5
 """A step has a block of five probes for about so many coordinates."""
 FITS_A_DOUBLING = 512
 """However the search goes, doubling its observations takes at most about so many fits."""
@@ -104,8 +114,8 @@ FARTHEST = 6.0
 """No step is longer, and no point further out is modelled."""
 MOST_STRETCH, MOST_GROWTH = 1.3, 1.6
 """The most that one fit changes a direction, and the width."""
-MOST_ROOM = 30.0
-"""The widest probes, in scales. It bounds them along flat directions."""
+MOST_ROOM = 100.0
+"""The widest probes, in first widths. It bounds them along flat directions."""
 RUNAWAY = 1e9
 """An iterate that descends this many scales from its start has diverged."""
 LARGEST = 1e12

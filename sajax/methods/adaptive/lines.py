@@ -1,8 +1,8 @@
 """A search along random lines, whose time and memory are linear in the coordinates.
 
 A step observes pairs of points in fresh directions, and moves down each one's slope. One line has
-the iterate and a far pair too. From it come running means that tell the slopes from their noise and
-their bias, and so set the gain and the width. The solution is an average of the iterates.
+the iterate, a second pair and a far pair too. From it come running means that tell the slopes from
+their noise and their bias, and so set the gain and the width. The solution averages the iterates.
 """
 
 import dataclasses
@@ -22,9 +22,9 @@ from sajax.methods.adaptive.space import Domain, Space
 
 _LINES, _FAR = 8, 3.0
 # For each probe: its line, its place on that line, and its stream.
-_LINE = np.r_[np.repeat(np.arange(_LINES), 2), 0, 0, 0]
-_PLACE = np.r_[np.tile([1.0, -1.0], _LINES), 0, _FAR, -_FAR]
-_STREAM = np.r_[_LINE[:-2], _LINES, _LINES]
+_LINE = np.r_[0, 0, np.repeat(np.arange(_LINES), 2), 0, 0, 0]
+_PLACE = np.r_[np.tile([1.0, -1.0], _LINES + 1), _FAR, -_FAR, 0]
+_STREAM = np.r_[np.repeat(np.arange(_LINES + 2), 2), 0]
 # A difference counts as this many typical ones at most, which bounds what an outlier can do.
 _MOST_SIZES = 4.0
 # The power of the sweeps by which the gain falls, as Polyak and Ruppert's averaging needs.
@@ -35,17 +35,17 @@ class Moments(NamedTuple):
     """Running means, in units. Slopes are per width, and rises per squared width.
 
     Attributes:
-        near: The square of the slope from the near pair, on the line that has two.
-        far: That from the far pair.
-        cross: The product of the two.
+        signal: The product of the slopes from the first two pairs, which lie on one line.
+        noise: Half the square of their difference.
+        bias: The square of the bias of such a slope, from how far the far pair's differs.
         scatter: The variance of the near pairs' rises.
-        rise: How far the near pair lies above the iterate.
+        rise: How far the first pair lies above the iterate, whose seed it shares.
         far_rise: Likewise for the far pair.
     """
 
-    near: jax.Array
-    far: jax.Array
-    cross: jax.Array
+    signal: jax.Array
+    noise: jax.Array
+    bias: jax.Array
     scatter: jax.Array
     rise: jax.Array
     far_rise: jax.Array
@@ -54,22 +54,9 @@ class Moments(NamedTuple):
     def curvature(self) -> jax.Array:
         return 2 * jnp.maximum(jnp.maximum(self.rise, self.far_rise), 0)
 
-    def parts(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The variances of a near slope's signal S, its bias B and its noise N.
-
-        With F for the far pair's distance, near = S + B + N, cross = S + F² B, and
-        far = S + F⁴ B + N / F². The estimate of B may be negative.
-        """
-        square = _FAR**2
-        bias = self.far - self.cross - (self.near - self.cross) / square
-        bias /= (square - 1) * (square + 1 / square)
-        signal = jnp.clip(self.cross - square * jnp.maximum(bias, 0), 0, self.near)
-        noise = jnp.maximum(self.near - signal - jnp.maximum(bias, 0), 1e-3 * self.near)
-        return signal, bias, noise + 1e-30
-
     def rescaled(self, unit: jax.Array, widening: jax.Array) -> "Moments":
-        squares = (each / unit**2 for each in self[:4])
-        return Moments(*squares, *(each * widening**2 / unit for each in self[4:]))
+        powers = zip(self, (2, 0, 6, 0, 2, 2), (2, 2, 2, 2, 1, 1), strict=True)
+        return Moments(*(each * widening**j / unit**k for each, j, k in powers))
 
 
 class Lines(NamedTuple):
@@ -125,10 +112,9 @@ class LineSearch:
         horizon = jnp.minimum(state.count + 1, 4 + (self.sweep + state.age) / 4)
         slopes, rises, unit, seen = _read(state, values)
         moments = jax.tree.map(lambda old, new: old + (new - old) / horizon, state.moments, seen)
-        signal, _, noise = moments.parts()
+        signal, noise = jnp.maximum(moments.signal, 0), moments.noise + 1e-30
         # The share of the slopes that is surely signal is the best gain for the next step alone.
-        doubt = jnp.sqrt(moments.far / horizon / (moments.near + 1e-30)) * noise
-        sure = jnp.maximum(signal - doubt, 0) / (moments.near + 1e-30)
+        sure = jnp.maximum(signal - noise / jnp.sqrt(horizon), 0) / (signal + noise)
         age = (state.age + 1) * (1 - sure**2 / self.sweep)
         gain = jnp.maximum(sure, tuning.line_gain * jnp.minimum((age / self.sweep) ** -_DECAY, 1))
         damping = 0.5 + tuning.line_damping * (1 - sure) ** 2 * jnp.sqrt(self.dim * gain)
@@ -173,26 +159,27 @@ class LineSearch:
 
     def _growth(self, state: Lines, steps: jax.Array, horizon: jax.Array) -> jax.Array:
         """The logarithm of the factor on the width, which balances the bias against the noise."""
-        moments, (signal, bias, noise) = state.moments, state.moments.parts()
-        wanted = self.tuning.line_bias * (noise / (1 + state.age / self.sweep) + signal / 100)
+        moments = state.moments
+        error = moments.noise / (1 + state.age / self.sweep) + jnp.abs(moments.signal) / 300
+        excess = moments.bias / (self.tuning.line_bias * error + 1e-30)
         rises = moments.rise > constants.SIGNIFICANT * jnp.sqrt(moments.scatter / horizon)
         levels_off = rises & (moments.far_rise < moments.rise / 2)
-        growth = jnp.where(levels_off, -1, jnp.clip(1 - bias / wanted, -1, 1)) / (2 * horizon)
+        growth = jnp.where(levels_off, -1, jnp.clip(1 - excess, -2, 1)) / (2 * horizon)
         return jnp.where(jnp.abs(steps).mean() > self.tuning.follow, 0.1, growth)
 
     def _confined(self, state: Lines, widths: jax.Array, x: jax.Array, domain: Domain) -> jax.Array:
         """Only a curvature far above the noise earns widths far beyond the first."""
         tuning, moments, root = self.tuning, state.moments, math.sqrt(self.dim)
-        earned = tuning.room * moments.curvature / jnp.sqrt(moments.parts()[2]) / self.dim
+        earned = tuning.room * moments.curvature / jnp.sqrt(moments.noise + 1e-30) / self.dim
         patient = tuning.line_width * jnp.sqrt(1 + state.count / (10 * self.sweep))
-        scales = jnp.maximum(jnp.minimum(earned, constants.MOST_ROOM), patient)
+        scales = jnp.maximum(jnp.minimum(earned, tuning.line_width * constants.MOST_ROOM), patient)
         widest = domain.widest(x, root * scales) / root
         return jnp.clip(widths, domain.narrowest(x), widest) * domain.is_free
 
 
 def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, Moments]:
     """Each line's slope and rise, the unit that they are in, and what they add to the moments."""
-    pairs, centre, far, old = values[:-3].reshape(-1, 2), values[-3], values[-2:], state.moments
+    pairs, centre, far, old = values[:-3].reshape(-1, 2), values[-1], values[-3:-1], state.moments
     slopes = (pairs[:, 0] - pairs[:, 1]) / 2
     telling = jnp.where(jnp.isfinite(slopes) & (slopes != 0), jnp.abs(slopes), jnp.nan)
     typical = jnp.nan_to_num(jnp.nanmedian(telling))
@@ -208,5 +195,8 @@ def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Ar
     slopes, rises = tamed(slopes, 0, steep), tamed((pairs - centre).mean(1), old.rise, high)
     far_slope = tamed((far[0] - far[1]) / (2 * _FAR), 0, _MOST_SIZES * steep)
     far_rise = tamed((far - centre).mean() / _FAR**2, old.far_rise, _MOST_SIZES * high)
-    squares = slopes[0] ** 2, far_slope**2, slopes[0] * far_slope, jnp.var(rises)
-    return slopes, rises, unit, Moments(*squares, rises[0], far_rise)
+    near, noise = slopes[:2].mean(), (slopes[0] - slopes[1]) ** 2 / 2
+    # A bias that grows as the square of the distance is `_FAR² - 1` times larger in the gap.
+    bias = ((far_slope - near) ** 2 - noise * (1 / 2 + 1 / _FAR**2)) / (_FAR**2 - 1) ** 2
+    seen = Moments(slopes[0] * slopes[1], noise, bias, jnp.var(rises), rises[0], far_rise)
+    return slopes[1:].at[0].set(near), rises[1:], unit, seen

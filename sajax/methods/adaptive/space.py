@@ -16,8 +16,8 @@ from sajax.core.masks import Mask
 from sajax.core.types import Params, pytree, static
 from sajax.methods.adaptive import constants
 
-# The variance of log |Z| for a normal Z: so much spread among the entries is chance, not units.
-_CHANCE_SPREAD = math.pi**2 / 8
+# Twice the variance of log |Z| for a normal Z: so much spread among the entries may be chance.
+_CHANCE_SPREAD = math.pi**2 / 4
 # The scale of an entry that is 0, unless the others are smaller.
 _SCALE_OF_ZERO = 2.5
 # That of an entry between two bounds, as a share of their distance, and at most of its own size.

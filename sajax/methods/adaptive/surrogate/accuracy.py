@@ -10,8 +10,14 @@ from sajax.methods.adaptive.surrogate.fit import Fit
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.posterior import Posterior
 from sajax.methods.adaptive.surrogate.prior import Term
+from sajax.methods.adaptive.surrogate.progress import Pace
 from sajax.methods.adaptive.surrogate.region import Bowl
 from sajax.methods.adaptive.surrogate.window import Units
+
+# The `roughness` of a kink, and the share of an old one that each fit keeps.
+_KINK, _FADING = 0.03, 0.9
+# The most that the probes of a kink rise, in noises.
+_FAINT = 3.5
 
 
 def assess(
@@ -19,7 +25,8 @@ def assess(
     bowl: Bowl,
     frame: Frame,
     solution: jax.Array,
-    settled: jax.Array,
+    pace: Pace,
+    rough: jax.Array,
     may_be_lopsided: jax.Array,
     units: Units,
 ) -> Report:
@@ -29,9 +36,12 @@ def assess(
     newton = bowl.along_axes(1 / jnp.maximum(bowl.curvatures, bowl.errors))
     response = frame.shape / frame.widths[:, None] @ newton
     error = free * frame.widths * jnp.sqrt(jnp.sum(response @ covariance * response, 1))
+    # A settled iterate has moved by less than its standard error since then, as a rule.
+    noticeable = constants.SURE * error + jnp.sqrt(frame.domain.spacing) * frame.domain.scale
+    settled = jnp.all(jnp.abs(x - pace.earlier) <= noticeable)
     clearance = jnp.minimum(x - frame.domain.lower, frame.domain.upper - x)
     reasons = [
-        reason_if(_has_cusp(fit.posterior, bowl), Reason.KINK),
+        reason_if(rough > _KINK, Reason.KINK),
         reason_if(~settled | may_be_lopsided, Reason.UNSETTLED),
         reason_if(free & (clearance <= error), Reason.BOUND),
     ]
@@ -54,7 +64,13 @@ def _without_prior(posterior: Posterior, free: jax.Array) -> tuple[jax.Array, ja
     return undo @ posterior.slope, undo @ covariance
 
 
-def _has_cusp(posterior: Posterior, bowl: Bowl) -> jax.Array:
-    """Whether a term in |z| is there, and gives a quarter of the probes' rise."""
-    cusp, error = posterior.coefficients[-1], jnp.linalg.norm(posterior.root[-1])
-    return cusp > jnp.maximum(constants.SIGNIFICANT * error, bowl.curvatures.mean() / 8)
+def roughness(fit: Fit, before: jax.Array) -> jax.Array:
+    """The skew times the terms beyond it, as shares of the bowl, or the last few fits' largest.
+
+    On a smooth objective this falls as the cube of the width. At a kink it never falls, and the
+    probes shrink until their rise is near the noise. A polynomial's may stay wide and far above it.
+    """
+    bowl = fit.v[Term.BOWL] + fit.v[Term.QUADRATIC]
+    shares = jnp.sqrt(fit.v / bowl) * (bowl < _FAINT**2 * fit.noise)
+    beyond = shares[Term.BOWL_SQUARED] + shares[Term.CUSP] + shares[Term.QUINTIC]
+    return jnp.maximum(jnp.minimum(shares[Term.SKEW] * beyond, 2 * _KINK), _FADING * before)

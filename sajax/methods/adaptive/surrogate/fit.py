@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.surrogate import prior
@@ -14,6 +15,8 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _WILD = 1e3
 # Replicates count for so many degrees of freedom at most, or they would drown what the means say.
 _MOST_SCATTER = 8
+# About the standard deviation of the squares that the quintic terms show by chance.
+_SERIES_SQUARES = 6
 # The most that one round lowers and raises a variance.
 _FALL, _RISE = 0.1, 1e3
 
@@ -43,12 +46,14 @@ def inflation(
     return jnp.clip((square / jnp.where(lopsided, _WILD, kept) - rest) / own, 1, 1e30)
 
 
-def fit(data: Data, v: jax.Array, rounds: jax.Array, tuning: Tuning) -> Fit:
+def fit(data: Data, v: jax.Array, rounds: jax.Array, is_resting: jax.Array, tuning: Tuning) -> Fit:
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(Posterior.of, data, v))
-    return jax.lax.fori_loop(0, rounds, lambda _, last: _refine(last, tuning), Fit(data, v, blank))
+    return jax.lax.fori_loop(
+        0, rounds, lambda _, last: _refine(last, is_resting, tuning), Fit(data, v, blank)
+    )
 
 
-def _refine(last: Fit, tuning: Tuning) -> Fit:
+def _refine(last: Fit, is_resting: jax.Array, tuning: Tuning) -> Fit:
     """One of MacKay's fixed-point steps on the marginal likelihood.
 
     Each variance is multiplied by the squares that its term shows, over those that it should.
@@ -59,9 +64,7 @@ def _refine(last: Fit, tuning: Tuning) -> Fit:
         v, jnp.stack([jnp.outer(weights, weights), precision])
     )
     seen, expected = squares + _of_coefficients(posterior) + _of_scatter(data, v, tuning)
-    # The slope's prior is centred on an iterate that these very data chose, so it would shrink to
-    # 0 without a push.
-    seen = seen.at[Term.SLOPE].add(tuning.freedom * posterior.slope.size)
+    seen += _pushes(v, posterior.z.any(0).sum(), expected[Term.QUINTIC], is_resting, tuning)
     learnt = v * jnp.clip((seen + tuning.inertia) / (expected + tuning.inertia), _FALL, _RISE)
 
     # Each point as the others predict it.
@@ -69,11 +72,28 @@ def _refine(last: Fit, tuning: Tuning) -> Fit:
     total, usual = 1 / jnp.maximum(jnp.diag(precision), rounding), data.usual(v)
     rest = jnp.maximum(total - usual * data.inflation, 0)
     inflated = inflation(weights * total, rest, usual, data.lopsided, tuning)
+    rise = posterior.fitted - posterior.fitted.min()
     data = data._replace(
-        sites=data.sites._replace(rise=data.live * (posterior.fitted - posterior.fitted.min())),
+        sites=data.sites._replace(rise=data.live * rise),
         inflation=jnp.where(data.live, inflated, 1),
     )
-    return Fit(data, _floored(learnt, data), posterior)
+    return Fit(data, _floored(learnt, data, is_resting, tuning), posterior)
+
+
+def _pushes(
+    v: jax.Array, dim: jax.Array, freedom: jax.Array, is_resting: jax.Array, tuning: Tuning
+) -> jax.Array:
+    """Squares that are added for the terms which do harm long before the data show them.
+
+    The slope's prior is centred on an iterate that these very data chose, so it would shrink to 0.
+    The skew and the quintic terms pass for a slope. The latter are expected to fall off from the
+    skew as the even terms do, and are pushed toward that until the data object.
+    """
+    expected = tuning.series * v[Term.SKEW] * v[Term.BOWL_SQUARED] / v[Term.BOWL]
+    pushes = [tuning.freedom * dim, is_resting * tuning.skew * dim]
+    short = jnp.clip(expected / v[Term.QUINTIC] - 1, 0, 1)
+    pushes.append(is_resting * short * jnp.minimum(4 * (freedom + tuning.inertia), _SERIES_SQUARES))
+    return jnp.stack(pushes) @ jnp.eye(len(Term))[np.array([Term.SLOPE, Term.SKEW, Term.QUINTIC])]
 
 
 def _of_coefficients(posterior: Posterior) -> jax.Array:
@@ -93,24 +113,26 @@ def _of_scatter(data: Data, v: jax.Array, tuning: Tuning) -> jax.Array:
     return jnp.stack([freedom * ratio, freedom]) @ (parts / noise[:, None])
 
 
-def _floored(v: jax.Array, data: Data) -> jax.Array:
+def _floored(v: jax.Array, data: Data, is_resting: jax.Array, tuning: Tuning) -> jax.Array:
     """Keep each variance within sight, so that a term which has not been seen can come back."""
     rise = jnp.exp(jnp.mean(jnp.log(data.sites.rise + 1e-9), where=data.live))
     noise = v[Term.NOISE] + rise * (v[Term.NOISE_LINEAR] + rise * v[Term.NOISE_SQUARE])
     noise = jnp.maximum(noise, data.grain**2 + 1e-16 * v[: Term.ROUGH].sum() + 1e-24)
-    curvature = v[Term.QUADRATIC] + v[Term.BOWL]
-    cubic = jnp.maximum(v[Term.CUBIC], 1e-9 * curvature)
+    of_mean = noise / jnp.mean(data.counts, where=data.live)
+    curvature, rough = v[Term.QUADRATIC] + v[Term.BOWL], v[Term.ROUGH_KINK] + v[Term.ROUGH_WALL]
     floors = {
-        Term.SLOPE: data.sites.z.shape[1] / 2 * noise / jnp.sum(data.counts, where=data.live),
+        Term.SLOPE: data.sites.z.shape[1] / 2 * of_mean / data.live.sum(),
         Term.AXES: 1e-4 * curvature,
         Term.BOWL: 1e-3 * jnp.maximum(v[Term.QUADRATIC], v[Term.SLOPE]),
         Term.QUADRATIC: 1e-3 * v[Term.BOWL],
-        Term.CUBIC: cubic,
-        Term.ROUGH: 1e-8 * noise + data.grain**2,
+        # What looks like scatter from line to line has a part that is common to them all.
+        Term.QUINTIC: is_resting * tuning.coherence * rough + tuning.faint * of_mean,
+        Term.REMAINDER: tuning.faint * of_mean / (10 * data.sites.z.shape[1]),
+        Term.ROUGH: 1e-8 * of_mean + data.grain**2,
+        **dict.fromkeys([Term.NOISE, Term.LEVEL], 1e-8 * noise),
+        **dict.fromkeys(
+            [Term.NOISE_LINEAR, Term.NOISE_SQUARE, Term.FACTOR, Term.TILT], 1e-3 * noise
+        ),
     }
-    higher = Term.BOWL_SQUARED, Term.QUARTIC, Term.QUINTIC, Term.REMAINDER
-    floors |= dict.fromkeys(higher, 1e-6 * cubic)
-    floors |= dict.fromkeys([Term.NOISE, Term.LEVEL], 1e-8 * noise)
-    floors |= dict.fromkeys([Term.FACTOR, Term.TILT], 1e-4 * noise)
-    least = jnp.stack([floors.get(term, 1e-3 * noise) for term in Term])
+    least = jnp.stack([floors.get(term, tuning.faint * of_mean) for term in Term])
     return jnp.maximum(v, least / (rise + jnp.sqrt(noise)) ** prior.RISE_DEGREE)

@@ -115,6 +115,11 @@ class Posterior(NamedTuple):
         return self.root[self.slope_rows] @ self.root[self.slope_rows].T
 
     @property
+    def slope_weights(self) -> jax.Array:
+        """The slope is these times the values."""
+        return self.root[self.slope_rows] @ self.basis.T @ self.whiten
+
+    @property
     def own_rise(self) -> jax.Array:
         """How far the iterate lies above the lowest of the points."""
         return jnp.maximum(self.coefficients[0] - self.fitted.min(), 0)
@@ -131,9 +136,10 @@ class Posterior(NamedTuple):
     def smooth_rise(self, point: jax.Array) -> jax.Array:
         """The mean above that at 0. The cusp counts as a bowl, or it would hold the search."""
         square, coefficients = point @ point, self.coefficients
+        own = jnp.concatenate([point, point * point, point * square]) @ coefficients[1:-3]
         radial = square * (coefficients[-3] + coefficients[-1] + square * coefficients[-2])
         others = prior.between(self.v, point[None], self.z)[0] @ self.weights
-        return jnp.concatenate([point, point * point]) @ coefficients[1:-3] + radial + others
+        return own + radial + others
 
     def variance(self, points: jax.Array, *, of_rise: bool) -> jax.Array:
         """That of the objective at the points, or of its `smooth_rise`."""
@@ -144,11 +150,14 @@ class Posterior(NamedTuple):
         return self._variance(features, prior.between(self.v, points, self.z), own)
 
     def curvature_errors(self, directions: jax.Array) -> jax.Array:
-        """The standard error of the second derivative along each unit row."""
+        """The standard error of the second derivative along each row."""
         zero, v = jnp.zeros_like(directions), self.v[Term.QUADRATIC]
-        tail = jnp.broadcast_to(jnp.array([1.0, 0.0, 1.0]), (len(zero), 3))
-        features = jnp.concatenate([zero[:, :1], zero, directions**2, tail], 1)
-        return 2 * jnp.sqrt(self._variance(features, v * (directions @ self.z.T) ** 2, v))
+        square = jnp.sum(directions**2, 1)
+        tail = square[:, None] * jnp.array([1.0, 0.0, 1.0])
+        features = jnp.concatenate([zero[:, :1], zero, directions**2, zero, tail], 1)
+        return 2 * jnp.sqrt(
+            self._variance(features, v * (directions @ self.z.T) ** 2, v * square**2)
+        )
 
     def _variance(self, features: jax.Array, kernel: jax.Array, own: jax.Array) -> jax.Array:
         whitened = kernel @ self.whiten.T

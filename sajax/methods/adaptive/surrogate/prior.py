@@ -18,6 +18,7 @@ class Term(enum.IntEnum):
     # Few enough to have coefficients of their own.
     SLOPE = 0
     AXES = enum.auto()  # z_i² for each i
+    SKEW = enum.auto()  # z_i |z|², the cubic that biases a slope in all directions alike
     BOWL = enum.auto()  # |z|²
     BOWL_SQUARED = enum.auto()
     CUSP = enum.auto()  # |z|, which only a kink or a plateau calls for
@@ -41,9 +42,9 @@ class Term(enum.IntEnum):
     TILT = enum.auto()
 
 
-DEGREE = np.array([1, 2, 2, 4, 1, 2, 3, 4, 5, 6, 0, 1, 3, 0, 0, 0, 0, 0, 1])
+DEGREE = np.array([1, 2, 3, 2, 4, 1, 2, 3, 4, 5, 6, 0, 1, 3, 0, 0, 0, 0, 0, 1])
 """The power of z in each term."""
-RISE_DEGREE = np.array([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 2, 0])
+RISE_DEGREE = np.array([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 2, 0])
 """The power of m in each variance."""
 _INDEX = np.arange(len(Term))
 KERNELS = slice(Term.QUADRATIC, Term.ROUGH)
@@ -54,7 +55,7 @@ SHARED = _INDEX >= Term.LEVEL
 
 def first_variances(dim: int, noise: float) -> jax.Array:
     """For values whose spread is 1."""
-    signal = [1, 0.1, 1, 1e-2, 1e-3, 0.1, 1e-2, 1e-2, 1e-3, 1e-3 / dim, 1e-5, 1e-3, 1e-3]
+    signal = [1, 0.1, 1e-2, 1, 1e-2, 1e-3, 0.1, 1e-2, 1e-2, 1e-3, 1e-3 / dim, 1e-5, 1e-3, 1e-3]
     return jnp.array([*signal, noise, 1e-3, 1e-3, 1e-3, 1e-4, 1e-4], float)
 
 
@@ -68,24 +69,25 @@ def rescaled(v: jax.Array, widening: jax.Array) -> tuple[jax.Array, jax.Array]:
 def features(z: jax.Array) -> jax.Array:
     """For each point: 1, and the terms that have coefficients."""
     square = jnp.sum(z * z, axis=-1, keepdims=True)
-    return jnp.concatenate([jnp.ones_like(square), z, z * z, square, square**2, square**0.5], -1)
+    radial = [square, square**2, square**0.5]
+    return jnp.concatenate([jnp.ones_like(square), z, z * z, z * square, *radial], -1)
 
 
 def feature_terms(dim: int) -> np.ndarray:
     """The `Term` of each feature but the first."""
-    return np.repeat(np.arange(Term.QUADRATIC), [dim, dim, 1, 1, 1])
+    return np.repeat(np.arange(Term.QUADRATIC), [dim, dim, dim, 1, 1, 1])
 
 
 def kernel(v: jax.Array, dot: jax.Array, radial: jax.Array, dim: int) -> jax.Array:
     """The covariance of the other terms at a and b, from a·b and |a|²|b|².
 
-    Each odd degree has a part that grows with the radius alone. Real functions have one as large as
-    the rest, and it is the part that averaging over directions leaves as a bias.
+    The higher degrees have a part that grows with the radius alone. Real functions have one as
+    large as the rest, and it is the part that averaging over directions leaves as a bias.
     """
     mixed = dot * dot + radial
-    higher = v[Term.CUBIC] + dot * (v[Term.QUARTIC] + dot * v[Term.QUINTIC])
+    higher = v[Term.CUBIC] * dot + mixed * (v[Term.QUARTIC] + dot * v[Term.QUINTIC])
     outer = v[Term.QUINTIC] * dot + v[Term.REMAINDER] * radial * (dim + dot)
-    return dot * (v[Term.QUADRATIC] * dot + mixed * higher) + radial * radial * outer
+    return dot * dot * (v[Term.QUADRATIC] + higher) + radial * radial * outer
 
 
 def between(v: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:

@@ -10,10 +10,6 @@ from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.surrogate.frame import Frame
 
-# The weight that a move keeps in the path, from one fit to the next.
-_PATH_MEMORY = 0.85
-# Moves drift if their sum is longer than this many times what a random walk's would be.
-_DRIFT = 2.5
 # An iterate within this distance of the incumbent is the same point, better known.
 _SAME_PLACE = 0.2
 # After a retreat, steps start again from this share of the last.
@@ -46,30 +42,25 @@ class Incumbent(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """The recent moves. Lengths are in widths.
+    """The recent moves.
 
     Attributes:
-        reach: Their typical length.
-        path: Their sum, which fades, in the user's coordinates.
-        mileage: The sum of their squared lengths, which fades alike.
+        reach: Their typical length, in widths.
+        earlier: Where the iterate was after about two thirds of the steps.
+        later: Where it was more lately, which becomes `earlier` at the count `due`.
+        is_resting: Whether the moves and the error of a Newton step are far below the width.
     """
 
     reach: jax.Array
-    path: jax.Array
-    mileage: jax.Array
+    earlier: jax.Array
+    later: jax.Array
+    due: jax.Array
+    is_resting: jax.Array
 
-    def after(self, step: jax.Array, frame: Frame, back: jax.Array) -> "Pace":
+    def after(self, step: jax.Array, frame: Frame, back: jax.Array, count: jax.Array) -> "Pace":
         length = jnp.linalg.norm(step)
-        return Pace(
-            jnp.where(back, _SETBACK * jnp.minimum(self.reach, length), (self.reach + length) / 2),
-            _PATH_MEMORY * self.path + frame.shape @ step,
-            _PATH_MEMORY**2 * self.mileage + length**2,
+        reach = jnp.where(
+            back, _SETBACK * jnp.minimum(self.reach, length), (self.reach + length) / 2
         )
-
-    def widened(self, factor: jax.Array) -> "Pace":
-        return Pace(self.reach / factor, self.path, self.mileage / factor**2)
-
-    def is_settled(self, frame: Frame) -> jax.Array:
-        """Whether the moves are short, and have no common direction."""
-        drift = jnp.sum((frame.inverse @ self.path) ** 2)
-        return (self.reach < 0.5) & (drift <= _DRIFT**2 * self.mileage)
+        moved_on = Pace(reach, self.later, frame.origin, count + 1 + count // 4, self.is_resting)
+        return optax.tree.where(count >= self.due, moved_on, self._replace(reach=reach))

@@ -15,7 +15,7 @@ from sajax.methods.adaptive.surrogate.prior import Term
 
 # The radius that the probes have on average, by their weight in the slope.
 _MEAN_RADIUS = 0.85
-# A direction is narrow if its probes lie within this share of the usual scale.
+# A coordinate is narrow if its probes lie within this share of the usual scale.
 _NARROW = 0.05
 
 
@@ -44,7 +44,12 @@ class Bowl(NamedTuple):
         curvatures, axes = jnp.linalg.eigh(hessian)
         unseen = tuning.unseen * fit.data.slope_noise(posterior.v) / slope.size
         sizes = jnp.abs(curvatures) + tuning.flat * jnp.abs(curvatures).max() + unseen
-        return cls(axes, curvatures, posterior.curvature_errors(axes.T), sizes / sizes.mean())
+        return cls(
+            axes,
+            curvatures,
+            posterior.curvature_errors(axes.T * free) + 1e-30,
+            sizes / sizes.mean(),
+        )
 
     def along_axes(self, factors: jax.Array) -> jax.Array:
         return (self.axes * factors) @ self.axes.T
@@ -59,28 +64,38 @@ def next_shape(
     fit: Fit, bowl: Bowl, frame: Frame, walls: jax.Array, reach: jax.Array, tuning: Tuning
 ) -> jax.Array:
     """The shape of the next probes. The rows of `walls` that are not 0 are probes to keep off."""
-    change = _stretch(bowl, fit.posterior, frame, tuning) @ _away_from(walls, tuning)
+    change = _leap(bowl, fit.posterior, frame, tuning) @ _stretch(bowl, tuning)
+    change @= _away_from(walls, tuning)
     return _growth(fit.posterior, fit.data, reach, tuning) * frame.shape @ change
 
 
 def room(fit: Fit, tuning: Tuning) -> jax.Array:
-    """The scales that the probes may span. Only a signal above the noise earns more than one."""
-    signal = jnp.var(fit.data.sites.rise, where=fit.data.live)
-    return jnp.minimum(tuning.room * jnp.sqrt(signal / fit.noise), constants.MOST_ROOM)
+    """The first widths that the probes may span, which only a signal above the noise earns."""
+    sites, live = fit.data.sites, fit.data.live
+    signal, noise = jnp.var(sites.rise, where=live), jnp.mean(sites.noise(fit.v), where=live)
+    return jnp.minimum(tuning.room * jnp.sqrt(signal / noise), constants.MOST_ROOM)
 
 
-def _stretch(bowl: Bowl, posterior: Posterior, frame: Frame, tuning: Tuning) -> jax.Array:
+def _stretch(bowl: Bowl, tuning: Tuning) -> jax.Array:
     """A change of shape that evens out the curvatures, and keeps the probes' mean rise."""
     factors = (bowl.sizes / jnp.exp(jnp.log(bowl.sizes).mean())) ** -tuning.stretch
     factors = jnp.clip(factors, 1 / constants.MOST_STRETCH, constants.MOST_STRETCH)
-    factors /= jnp.sqrt(jnp.mean(bowl.sizes * factors**2))
+    return bowl.along_axes(factors / jnp.sqrt(jnp.mean(bowl.sizes * factors**2)))
 
-    slope_variances = jnp.sum(bowl.axes * (posterior.slope_covariance @ bowl.axes), 0)
-    scores = (posterior.slope @ bowl.axes) ** 2 / slope_variances
-    scores += (bowl.curvatures / bowl.errors) ** 2
-    extents = jnp.linalg.norm(frame.shape @ bowl.axes / frame.domain.usual[:, None], axis=0)
-    blind = (scores < constants.SIGNIFICANT**2) & (extents < _NARROW)
-    return bowl.along_axes(jnp.where(blind, tuning.leap, factors))
+
+def _leap(bowl: Bowl, posterior: Posterior, frame: Frame, tuning: Tuning) -> jax.Array:
+    """A change of shape that widens each narrow coordinate along which nothing can be seen."""
+    columns = frame.inverse * frame.widths
+    lengths = jnp.linalg.norm(columns, axis=0)
+    units = (columns / lengths).T
+    slope_variances = jnp.sum(units @ posterior.slope_covariance * units, 1)
+    curvatures = (units @ bowl.axes) ** 2 @ bowl.curvatures
+    scores = (units @ posterior.slope) ** 2 / slope_variances
+    scores += (curvatures / posterior.curvature_errors(units)) ** 2
+    is_narrow = frame.widths / lengths < _NARROW * frame.domain.usual
+    blind = units * (frame.domain.is_free & is_narrow & (scores < constants.SURE**2))[:, None]
+    overlap = jnp.max(jnp.sum((blind @ blind.T) ** 2, 1), initial=1)
+    return jnp.eye(len(units)) + (tuning.leap - 1) / overlap * blind.T @ blind
 
 
 def _away_from(walls: jax.Array, tuning: Tuning) -> jax.Array:
@@ -95,7 +110,7 @@ def _growth(posterior: Posterior, data: Data, reach: jax.Array, tuning: Tuning) 
     change by a known power of it: constant noise by -2, and a term of degree k by 2 k - 2.
     """
     v, sites = posterior.v, data.sites
-    influence = posterior.root[posterior.slope_rows] @ posterior.basis.T @ posterior.whiten
+    influence = posterior.slope_weights
     parts, leverage = data.by_term(v, influence.T @ influence), jnp.sum(influence**2, 0)
     # Only the rise above the iterate grows with the width, as its square.
     middle = leverage @ sites.rise / leverage.sum()
@@ -116,7 +131,7 @@ def _levels_off(posterior: Posterior, tuning: Tuning) -> jax.Array:
     """Whether the objective rises more slowly than a bowl. Wider probes would soon see nothing."""
     dim, v, coefficients = posterior.slope.size, posterior.v, posterior.coefficients
     moments = posterior.weights @ jnp.sum(posterior.z**2, 1, keepdims=True) ** jnp.arange(1, 4)
-    squares = coefficients[1 + dim : -3].mean() + v[Term.QUADRATIC] * moments[0] / dim
+    squares = coefficients[1 + dim : 1 + 2 * dim].mean() + v[Term.QUADRATIC] * moments[0] / dim
     # The mean over all directions, by the powers 1, 2, 4 and 6 of the radius.
     profile = jnp.stack(
         [

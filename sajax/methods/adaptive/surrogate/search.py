@@ -1,7 +1,5 @@
 """The search itself: observe the batch, and when it is complete, fit, move and plan the next."""
 
-import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +8,7 @@ import numpy as np
 import optax
 
 from sajax.core import linalg
+from sajax.core.types import pytree, static
 from sajax.intervals.interface import Reason
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
@@ -41,6 +40,7 @@ class Surrogate(NamedTuple):
         pace: The recent moves.
         incumbent: The best iterate so far.
         trimmed: The sums of `Batch.trimmed`, which stand still once they have proved lopsided.
+        roughness: See `accuracy.roughness`.
     """
 
     count: jax.Array  # type: ignore[assignment]
@@ -53,6 +53,7 @@ class Surrogate(NamedTuple):
     pace: Pace
     incumbent: Incumbent
     trimmed: jax.Array
+    roughness: jax.Array
 
     @property
     def is_bulky(self) -> bool:
@@ -67,12 +68,12 @@ Outcome = tuple[Surrogate, jax.Array, Report]
 """The next state, the move, and the report."""
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class SurrogateSearch:
-    """The search's settings, all of which are known while tracing."""
+    """The search's settings."""
 
-    dim: int
-    budget: float
+    dim: int = static()
+    budget: float = static()
     tuning: Tuning
 
     @property
@@ -88,11 +89,16 @@ class SurrogateSearch:
         """The steps that probe each axis once, before the first fit."""
         return -(-self.dim // (2 * self.blocks))
 
+    @property
+    def first_width(self) -> float:
+        """In scales."""
+        return self.tuning.first_width * self.dim**self.tuning.width_power
+
     def start(self, domain: Domain) -> tuple[Surrogate, Report]:
         x, tuning = domain.start, self.tuning
         size = np.clip(constants.WINDOW_A_COORDINATE * self.dim, *constants.WINDOW_LIMITS)
         size = max(min(size, self.budget), (self.sweep + 1) * self.streams.size)
-        widths = tuning.first_width * self.dim**tuning.width_power * domain.scale
+        widths = self.first_width * domain.scale
         zero, count, shape = jnp.zeros((), float), jnp.int32(0), jnp.diag(widths)
         state = Surrogate(
             count=count,
@@ -102,9 +108,10 @@ class SurrogateSearch:
             variances=prior.first_variances(self.dim, tuning.first_noise),
             unit=zero,
             shape=shape,
-            pace=Pace(zero + 1, 0 * x, zero),
+            pace=Pace(zero + 1, x, x, count, jnp.array(False)),
             incumbent=Incumbent(x, shape, zero + jnp.inf, zero),
             trimmed=jnp.zeros(2, float),
+            roughness=zero,
         )
         return state, Report.first(x, widths * domain.is_free, Reason.TOO_SHORT)
 
@@ -135,7 +142,7 @@ class SurrogateSearch:
         state = state._replace(count=state.count + 1, batch=batch)
         return linalg.one_at_a_time(if_complete)(state, x, report, points, domain, key)
 
-    @functools.partial(jax.jit, static_argnums=0)  # So that all its callers share one trace.
+    @jax.jit  # So that all its callers share one trace.
     def _complete(
         self,
         state: Surrogate,
@@ -189,26 +196,34 @@ class SurrogateSearch:
 
     def _patience(self, state: Surrogate) -> jax.Array:
         """The scales that probes may span while they see next to nothing."""
-        return 1 + state.count * (self.streams.size / (self.tuning.patience * self.dim))
+        waited = state.count * (self.streams.size / (self.tuning.patience * self.dim))
+        return self.first_width * (self.tuning.blind + waited)
 
     def _with_model(
         self, state: Surrogate, frame: Frame, live: jax.Array, units: Units, key: jax.Array
     ) -> Outcome:
         tuning, is_first = self.tuning, state.unit == 0
         data = state.window.as_data(live, frame, units, state.is_lopsided(), is_first)
-        model = fit(data, state.variances, constants.ROUNDS + 3 * is_first, tuning)
+        model = fit(
+            data, state.variances, constants.ROUNDS + 3 * is_first, state.pace.is_resting, tuning
+        )
         bowl, wild = region.Bowl.of(model, frame, tuning), self._wild(state.window, model)
         state, choice, back = self._move(state, model, frame, units, wild)
 
+        blur = data.slope_noise(model.v) / jnp.abs(bowl.curvatures).mean()
+        is_resting = jnp.maximum(state.pace.reach, blur) < tuning.resting
+        state = state._replace(pace=state.pace._replace(is_resting=is_resting))
         walls = wild[:, None] * frame.local(state.window.points)
         shape = region.next_shape(model, bowl, frame, walls, state.pace.reach, tuning)
         shape = jnp.where(back, state.incumbent.shape, shape)
-        scales = jnp.maximum(region.room(model, tuning), self._patience(state))
+        scales = jnp.maximum(self.first_width * region.room(model, tuning), self._patience(state))
         ahead = Frame.confined(frame.point(choice.step), shape, frame.domain, scales)
 
         doubts = ~data.lopsided & state.is_lopsided(constants.SIGNIFICANT / 2**0.5)
-        settled = state.pace.is_settled(frame) & ~back
-        report = accuracy.assess(model, bowl, frame, choice.solution, settled, doubts, units)
+        rough = accuracy.roughness(model, state.roughness)
+        report = accuracy.assess(
+            model, bowl, frame, choice.solution, state.pace, rough, doubts, units
+        )
         if (grid := frame.domain.grid) is not None:
             spread = frame.shape @ bowl.along_axes(1 / bowl.sizes) @ frame.shape.T
             report = report._replace(solution=grid.given_whole(report.solution, spread))
@@ -217,12 +232,13 @@ class SurrogateSearch:
         variances, unit = prior.rescaled(model.v, widening)
         state = state._replace(
             fits=state.fits + 1,
+            roughness=rough,
             batch=batch,
             window=state.window.after(model.data, units),
             variances=variances,
             unit=units.unit * unit,
             shape=ahead.shape,
-            pace=state.pace.widened(widening),
+            pace=state.pace._replace(reach=state.pace.reach / widening),
         )
         return state, ahead.origin - frame.origin, report
 
@@ -244,7 +260,7 @@ class SurrogateSearch:
         incumbent, back = state.incumbent.challenged(here, frame, is_lost, self.tuning)
         choice = choose_step(posterior, model.data, frame, state.pace.reach, self.tuning)
         choice = optax.tree.where(back, Choice(*[frame.local(incumbent.point)] * 2), choice)
-        pace = state.pace.after(choice.step, frame, back)
+        pace = state.pace.after(choice.step, frame, back, state.count)
         return state._replace(incumbent=incumbent, pace=pace), choice, back
 
     def _plan(
@@ -259,9 +275,9 @@ class SurrogateSearch:
     ) -> Batch:
         tuning, domain = self.tuning, frame.domain
         directions = design.least_known(model, bowl, domain.is_free, 2 * self.blocks, key, tuning)
-        is_resting = state.pace.reach < tuning.resting
         offsets = (
-            design.along(directions, state.fits * self.blocks, is_resting, tuning) @ ahead.shape.T
+            design.along(directions, state.fits * self.blocks, state.pace.is_resting, tuning)
+            @ ahead.shape.T
         )
         forecast = design.forecast(model, frame, units, domain.clip(ahead.origin + offsets))
         # Repeats grow while the window's points stay useful, so that it holds most of what is paid.
