@@ -1,10 +1,12 @@
-"""How much less regret `minimize` leaves than the best peer of each cell, at default settings.
+"""How much less regret `minimize_external` leaves than the best peer of each cell, at its defaults.
 
 A run's regret is f(solution) less the minimum, without noise, and a cell's is the median over
 seeds. The figure is the geometric mean over cells of the best peer's regret divided by sajax's.
+The public set needs `cma` and `optimagic`.
 """
 
 import argparse
+import collections
 from typing import NamedTuple
 
 import numpy as np
@@ -12,102 +14,124 @@ import numpy as np
 from experiments import figures
 from experiments.accuracy import cells, report, solve
 
-MOST_RATIO = 100
-LEAST_REGRET = 1e-12  # Below this, rounding decides.
-QUADRATICS = ("sphere-10", "ellipsoid-10")  # There, wide differences win by any margin.
-DRIVERS = {
-    "minimize_external": lambda name, problem, budget, seeds: [
-        solve.external(name, problem, budget, seed).solution for seed in range(seeds)
-    ],
-    "minimize": lambda name, problem, budget, seeds: (
-        solve.replicated(problem, budget, seeds).solution
-    ),
-}
+SEEDS = {"public": 3, "applied": 5, "applied_seeded": 5, "suite": 7, "awkward": 5}
 
 
-class Cell(NamedTuple):
-    problem: str
-    budget: int
-    peer: str
-    peer_regret: float
-    regrets: dict[str, float]
+class Score(NamedTuple):
+    """A cell's runs: their regrets, those at their starts, and the share of wrong intervals."""
 
-    def ratio(self, driver):
-        ratio = max(self.peer_regret, LEAST_REGRET) / max(self.regrets[driver], LEAST_REGRET)
-        return float(np.clip(ratio, 1 / MOST_RATIO, MOST_RATIO))
+    cell: cells.Cell
+    regrets: np.ndarray
+    starts: np.ndarray
+    wrong: float
 
+    @property
+    def ratio(self):
+        return self.cell.ratio(np.median(self.regrets))
 
-def score(problem_set, drivers, seeds):
-    stored = cells.read(cells.STORE / f"{problem_set}.csv")
-    for name, problem in cells.SETS[problem_set].items():
-        for budget in cells.BUDGETS:
-            peers = [
-                row for row in stored if (row["problem"], row["budget"]) == (name, str(budget))
-            ]
-            best = min(peers, key=lambda row: float(row["median_regret"]))
-            regrets = {
-                driver: solve.median_regret(problem, DRIVERS[driver](name, problem, budget, seeds))
-                for driver in drivers
-            }
-            cell = Cell(name, budget, best["peer"], float(best["median_regret"]), regrets)
-            print(*details(cell).values(), sep="  ", flush=True)
-            yield cell
+    @property
+    def group(self):
+        if self.cell.problem_set != "public":
+            return None
+        family = "BBOB" if self.cell.name.startswith("bbob") else "Moré–Wild"
+        return f"{family}, {self.cell.budget // self.cell.problem.start(0).size} d"
 
 
-def geometric_mean(scored, driver):
-    return np.exp(np.mean([np.log(cell.ratio(driver)) for cell in scored]))
+def score(cell, seeds):
+    problem = cell.problem
+    results = [solve.external(cell.name, problem, cell.budget, seed) for seed in range(seeds)]
+    wrong = np.nan
+    if problem.x_min is not None:
+        low, high = np.swapaxes([list(result.interval()) for result in results], 0, 1)
+        wrong = np.mean((problem.x_min < low) | (high < problem.x_min))
+    regrets = np.array([problem.regret(result.solution) for result in results])
+    found = Score(
+        cell, regrets, np.array([problem.regret(problem.start(s)) for s in range(seeds)]), wrong
+    )
+    print(*details(found).values(), f"{wrong:.0%}", sep="  ", flush=True)
+    return found
 
 
-def summary(scored, driver):
-    row = {"Function": f"`{driver}`", "Figure": f"{geometric_mean(scored, driver):.1f}×"}
-    if len(rest := [cell for cell in scored if cell.problem not in QUADRATICS]) < len(scored):
-        row["Without the quadratics"] = f"{geometric_mean(rest, driver):.1f}×"
-    worst = min(scored, key=lambda cell: cell.ratio(driver))
-    return row | {
-        "Cells lost": f"{sum(cell.ratio(driver) < 1 for cell in scored)} of {len(scored)}",
-        "Worst cell": f"{worst.ratio(driver):.2f}×, {worst.problem} at {worst.budget:,}",
+def summary(label, scores):
+    worst = min(scores, key=lambda each: each.ratio)
+    worse = np.concatenate([each.regrets > 1.5 * each.starts for each in scores])
+    return {
+        "Cells": f"{label} ({len(scores)})",
+        "Figure": f"{cells.geometric_mean(each.ratio for each in scores):.2f}×",
+        "Lost": sum(each.ratio < 1 for each in scores),
+        "Worst": f"{worst.ratio:.2g}×, {worst.cell.name} at {worst.cell.budget:,}",
+        "Runs above 1.5 × the start": f"{worse.sum()} of {worse.size}",
     }
 
 
-def details(cell):
-    row = {"Problem": cell.problem, "Budget": f"{cell.budget:,}", "Best peer": cell.peer}
-    row["Its regret"] = f"{cell.peer_regret:.3g}"
-    for driver, regret in cell.regrets.items():
-        text = f"{regret:.3g} ({cell.ratio(driver):.3g}×)"
-        row[f"`{driver}`"] = f"**{text}**" if cell.ratio(driver) < 1 else text
-    return row
+def details(each):
+    text = f"{np.median(each.regrets):.3g} ({each.ratio:.3g}×)"
+    return {
+        "Problem": each.cell.name + " (unseen)" * each.cell.is_unseen,
+        "Budget": f"{each.cell.budget:,}",
+        "Best peer": each.cell.peer,
+        "Its regret": f"{each.cell.peer_regret:.3g}",
+        "sajax": f"**{text}**" if each.ratio < 1 else text,
+    }
 
 
-def draw(name, scored, driver):
-    problems = list(dict.fromkeys(cell.problem for cell in scored))
-    figure = geometric_mean(scored, driver)
-    with figures.figure(name, panel=(6.4, 1.4 + 0.24 * len(problems))) as axes:
-        axes.axvspan(0.7 / MOST_RATIO, 1, color=figures.RED, alpha=0.07, linewidth=0)
-        for budget, marker in zip(cells.BUDGETS, "oD", strict=True):
-            ratios = [cell.ratio(driver) for cell in scored if cell.budget == budget]
-            axes.plot(ratios, problems, marker, alpha=0.85, label=f"{budget:,} observations")
-        axes.axvline(figure, color=figures.GREY, linestyle="--", label=f"mean, {figure:.1f}×")
-        axes.set(xscale="log", xlim=(0.7 / MOST_RATIO, 1.4 * MOST_RATIO))
+def parts(scores):
+    """All the cells, and each part of them that is reported apart."""
+    found = collections.defaultdict(list, {"All": list(scores)})
+    for each in scores:
+        found["Unseen" if each.cell.is_unseen else "Seen in tuning"].append(each)
+    for each in sorted((each for each in scores if each.group), key=lambda each: each.group):
+        found[each.group].append(each)
+    return {
+        label: part for label, part in found.items() if label == "All" or len(part) < len(scores)
+    }
+
+
+def interval_verdict(scores):
+    wrong = collections.defaultdict(list)
+    for each in scores:
+        if not np.isnan(each.wrong):
+            wrong[each.cell.name].append(each.wrong)
+    if not wrong:
+        return []
+    shares = {name: np.mean(each) for name, each in wrong.items()}
+    mean = np.mean([*shares.values()])
+    over = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items() if share > 0.1)
+    return [
+        f"On the {len(shares)} problems with one known minimiser, {mean:.1%} "
+        f"of the 95% intervals are bounded and wrong. Over 10% are on: {over or 'none'}."
+    ]
+
+
+def draw(name, scores):
+    """The share of each group's cells whose ratio is at least so much."""
+    with figures.figure(name, panel=(5.6, 3.4)) as axes:
+        axes.axvspan(0.008, 1, color=figures.RED, alpha=0.07, linewidth=0)
+        for label, part in parts(scores).items():
+            if label.endswith(" d"):
+                axes.ecdf([each.ratio for each in part], complementary=True, label=label)
+        axes.set(xscale="log", xlim=(0.008, 120), ylabel="share of the cells with this or more")
         axes.set_xlabel("the best peer's regret ÷ sajax's (sajax wins above 1)")
-        axes.set_title(f"sajax.{driver} against the best peer of each cell")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.invert_yaxis()
-        axes.grid(axis="y", linewidth=0.3)
-        axes.figure.legend(loc="outside lower center", ncols=3)
+        axes.legend()
 
 
-def main(sets, drivers, seeds):
+def main(sets, seeds):
     for problem_set in sets:
-        print(f"Scoring {problem_set} with {seeds} seeds a cell", flush=True)
-        scored, name = list(score(problem_set, drivers, seeds)), f"accuracy_{problem_set}"
-        summaries = [summary(scored, driver) for driver in drivers]
-        report.publish(name, report.table(summaries), report.table(list(map(details, scored))))
-        draw(name, scored, drivers[0])
+        count, name = seeds or SEEDS[problem_set], f"accuracy_{problem_set}"
+        print(f"Scoring {problem_set} with {count} seeds a cell", flush=True)
+        scores = [score(cell, count) for cell in cells.cells_of(problem_set)]
+        summaries = report.table([summary(*part) for part in parts(scores).items()])
+        if problem_set == "public":  # Too many cells to list.
+            report.publish(name, summaries, *interval_verdict(scores))
+            draw(name, scores)
+        else:
+            table = report.table(list(map(details, scores)))
+            report.publish(name, summaries, table, *interval_verdict(scores))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m experiments.accuracy", description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=cells.SETS, default=list(cells.SETS))
-    parser.add_argument("--drivers", nargs="+", choices=DRIVERS, default=list(DRIVERS))
-    parser.add_argument("--seeds", type=int, default=11)
+    parser.add_argument("--seeds", type=int, help="by default, from 3 to 7")
     main(**vars(parser.parse_args()))

@@ -4,6 +4,7 @@ A peer is given the start, the budget, the bounds if it takes them, and its own 
 One that cannot start without a scale gets Py-BOBYQA's rule for it, `max(|x0|, 1)`.
 """
 
+import contextlib
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,8 @@ class Objective:
     """A problem's observations, counted. Points outside the bounds are clipped into them."""
 
     def __init__(self, problem, budget, rng):
-        self.bounds, self.takes_seed = problem.bounds, problem.seeded_noise is not None
+        self.bounds, self.takes_seed = problem.bounds, problem.takes_seed
+        self.plausible = problem.plausible
         self._problem, self._left, self._rng = problem, budget, rng
 
     def clip(self, x):
@@ -89,6 +91,50 @@ def pycma(handler_options, f, x0, budget, seed):
     return strategy.result.xfavorite
 
 
+def _units(x0, box):
+    return np.full(x0.size, scale(x0)) if box is None else np.subtract(box[1], box[0]) / 4
+
+
+def plain_cma(with_model, f, x0, budget, seed):
+    """With a model it is Hansen's lq-CMA-ES, which ranks by a quadratic that fits well."""
+    import cma
+
+    options = {"CMA_stds": _units(x0, f.plausible or f.bounds), "seed": seed + 1, "verbose": -9}
+    options["bounds"] = f.bounds and [list(side) for side in f.bounds]
+    search = cma.CMAEvolutionStrategy(x0, 1, options)
+    surrogate = cma.fitness_models.SurrogatePopulation(f)
+    with contextlib.suppress(OutOfBudgetError):
+        while not search.stop():
+            points = search.ask()
+            search.tell(points, surrogate(points) if with_model else [f(x) for x in points])
+            if with_model:
+                search.inject([surrogate.model.xopt])
+    return search.result.xfavorite
+
+
+def lra_cma(f, x0, budget, seed):
+    """CMA-ES with learning-rate adaptation."""
+    from cmaes import CMA
+
+    unit = _units(x0, f.bounds)
+    bounds = f.bounds and (np.array(f.bounds) / unit).T
+    search = CMA(x0 / unit, 1.0, seed=seed, lr_adapt=True, bounds=bounds)
+    for _ in range(budget // search.population_size):
+        points = [search.ask() for _ in range(search.population_size)]
+        search.tell([(x, min(f(x * unit), 1e30)) for x in points])
+    return search.mean * unit
+
+
+def wide_spsa(f, x, budget, seed):
+    """The schedule with which chess engines are tuned, ending at a fifth of the bounds' range."""
+    steps, rng, last = budget // 2, np.random.default_rng(seed), np.subtract(*f.bounds[::-1]) / 5
+    for k in range(1, steps + 1):
+        width, signs = last * (steps / k) ** 0.101, rng.integers(0, 2, x.size) * 2 - 1
+        gain = 0.002 * last**2 * (1.1 * steps / (0.1 * steps + k)) ** 0.602
+        x = f.clip(x - 2 * gain / width * (f(x + width * signs) - f(x - width * signs)) * signs)
+    return x
+
+
 def bobyqa(f, x0, budget, seed):
     import pybobyqa
 
@@ -105,7 +151,7 @@ def bads(f, x0, budget, seed):
         "random_seed": seed,
         "display": "off",
     }
-    plausible = f.bounds or (x0 - 2 * scale(x0), x0 + 2 * scale(x0))
+    plausible = np.array(f.plausible or f.bounds or (x0 - 2 * scale(x0), x0 + 2 * scale(x0)))
     return BADS(f, x0, *(f.bounds or (None, None)), *plausible, options=options).optimize()["x"]
 
 
@@ -141,6 +187,10 @@ PEERS = {
     "qiskit-SPSA": ("qiskit-algorithms", qiskit_spsa),
     "pycma-NH": ("cma", partial(pycma, {})),
     "pycma-NH30": ("cma", partial(pycma, {"maxevals": [1, 1, 30]})),
+    "pycma": ("cma", partial(plain_cma, False)),
+    "lq-CMA": ("cma", partial(plain_cma, True)),
+    "LRA-CMA": ("cmaes", lra_cma),
+    "wide-SPSA": ("numpy", wide_spsa),
     "nevergrad-TBPSA": ("nevergrad", partial(nevergrad, "TBPSA")),
     "nevergrad-SPSA": ("nevergrad", partial(nevergrad, "SPSA")),
     "nevergrad-NGOpt": ("nevergrad", partial(nevergrad, "NGOpt")),

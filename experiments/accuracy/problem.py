@@ -34,10 +34,20 @@ class Problem:
     noise: Callable = gaussian
     seeded_noise: Callable | None = None
     bounds: tuple[np.ndarray, np.ndarray] | None = None
+    budgets = (2_000, 20_000)
+    floor = 1e-12  # Below this regret, rounding decides.
+    plausible = None
 
     @property
     def dim(self):
         return self.x0.size
+
+    @property
+    def takes_seed(self):
+        return self.seeded_noise is not None
+
+    def start(self, seed):
+        return self.x0.copy()
 
     def value(self, x):
         with np.errstate(all="ignore"):
@@ -55,6 +65,44 @@ class Problem:
             source = rng if seed is None else np.random.default_rng(seed)
             value += self.seeded_noise(x, source.standard_normal, np)
         return float(value)
+
+
+@dataclass(frozen=True, eq=False)
+class BlackBox:
+    """A problem that only NumPy can run. It has the methods of `Problem` that scoring needs.
+
+    Attributes:
+        objective: The value without noise: the mean of the observations, or a monotone function
+            of it.
+        draw: `(x, rng)` to one observation.
+        start: From a run's number to its start.
+        minimum: The least value of `objective`, or a lower bound.
+        floor: A smaller regret counts as this.
+        plausible: Where the starts lie: a hint that only the peers get.
+        x_min: The minimiser, if there is one alone and it is known.
+        takes_seed: Whether the noise follows the seed that an optimizer passes.
+    """
+
+    objective: Callable
+    draw: Callable
+    start: Callable
+    minimum: float
+    budgets: tuple[int, ...]
+    floor: float = 1e-12
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    plausible: tuple | None = None
+    x_min: np.ndarray | None = None
+    takes_seed: bool = False
+
+    def regret(self, x):
+        with np.errstate(all="ignore"):
+            gap = float(self.objective(np.asarray(x, dtype=float))) - self.minimum
+        return gap if np.isfinite(gap) else np.inf
+
+    def observe(self, x, rng, seed=None):
+        source = np.random.default_rng(seed) if self.takes_seed and seed is not None else rng
+        with np.errstate(all="ignore"):
+            return float(self.draw(np.asarray(x, dtype=float), source))
 
 
 def noise_source(name, seed):

@@ -1,6 +1,6 @@
 """Tables in Markdown, printed and kept beside the figures.
 
-`python -m experiments.accuracy.report` copies the latest tables and figures into docs/accuracy.md.
+`python -m experiments.accuracy.report` copies the latest tables and figures into their page.
 """
 
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from experiments import figures
 
-PAGE = Path("docs/accuracy.md")
+PAGE = Path("docs/benchmarks/accuracy.md")
 
 
 def table(rows):
@@ -35,9 +35,9 @@ def update_page():
 
     text = re.sub(r"<!-- (accuracy_\w+) -->.*?<!-- end -->", refill, PAGE.read_text(), flags=re.S)
     PAGE.write_text(text)
-    for shown in re.findall(r"\(figures/(\w+\.png)\)", text):
+    for shown in re.findall(r"\(\.\./figures/(\w+\.png)\)", text):
         if (figures.FOLDER / shown).exists():
-            shutil.copy(figures.FOLDER / shown, PAGE.parent / "figures")
+            shutil.copy(figures.FOLDER / shown, PAGE.parents[1] / "figures")
 
 
 if __name__ == "__main__":

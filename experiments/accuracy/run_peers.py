@@ -24,7 +24,7 @@ def regret(peer, name, problem, budget, seed):
     f = Objective(problem, budget, noise_source(name, seed))
     np.random.seed(seed)  # Several peers draw from NumPy's global generator.
     try:
-        return problem.regret(f.clip(PEERS[peer][1](f, problem.x0.copy(), budget, seed)))
+        return problem.regret(f.clip(PEERS[peer][1](f, problem.start(seed), budget, seed)))
     except ImportError:
         raise
     except Exception as error:
@@ -32,12 +32,13 @@ def regret(peer, name, problem, budget, seed):
         return np.inf
 
 
-def main(problem_set, peers, problems, budgets, seeds, check):
+def main(problem_set, peers, problems, seeds, check):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    path, chosen = cells.STORE / f"{problem_set}.csv", cells.SETS[problem_set]
+    path, chosen = cells.STORE / f"{problem_set}.csv", cells.SETS[problem_set]()
     before = {tuple(row[key] for key in KEYS): row["median_regret"] for row in cells.read(path)}
-    for peer, budget, name in itertools.product(peers, budgets, problems or chosen):
+    pairs = [(name, budget) for name in problems or chosen for budget in chosen[name].budgets]
+    for peer, (name, budget) in itertools.product(peers, pairs):
         version = importlib.metadata.version(PEERS[peer][0])
         median = np.median([regret(peer, name, chosen[name], budget, s) for s in range(seeds)])
         stored = before.get((name, str(budget), peer), "nothing")
@@ -52,7 +53,6 @@ if __name__ == "__main__":
     parser.add_argument("problem_set", choices=cells.SETS)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--problems", nargs="+")
-    parser.add_argument("--budgets", nargs="+", type=int, default=cells.BUDGETS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--check", action="store_true", help="print, and store nothing")
     main(**vars(parser.parse_args()))

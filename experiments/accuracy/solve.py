@@ -36,12 +36,13 @@ def replicated(problem, budget, replications, **options):
 def external(name, problem, budget, seed):
     """`minimize_external` at its defaults, on the very function that the peers call."""
     rng = noise_source(name, seed)
+    np.random.seed(seed)  # BBOB draws from NumPy's global generator.
 
     def simulate(x, seed):
         return problem.observe(x, rng, seed)
 
     return sajax.minimize_external(
-        simulate, problem.x0, seed, budget, problem.bounds, progress=False
+        simulate, problem.start(seed), seed, budget, problem.bounds, progress=False
     )
 
 

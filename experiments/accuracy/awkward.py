@@ -1,4 +1,4 @@
-"""Problems that were kept from view while the method was tuned. Do not tune on them."""
+"""Problems with one difficulty each: skew, scale, kinks, heavy tails, bounds, NaN or seeds."""
 
 from dataclasses import replace
 
