@@ -1,7 +1,7 @@
 """Do the intervals of `minimize` hold the minimiser, and those of its `value` the true value?
 
-The columns are those of `experiments.coverage`. Each tolerance is twice the ideal width at the
-fixed budget, in the worst coordinate, and a run that stops at it may spend five times that budget.
+Each problem is run to 50 calls a coordinate, and then on to 500. The columns are those of
+`experiments.coverage`.
 """
 
 import argparse
@@ -11,9 +11,10 @@ import numpy as np
 from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
 
-BUDGET = 20_000
+PER_COORDINATE = (50, 500)
 PROBLEMS = [name for name in suite.PROBLEMS if not name.endswith("units")]
-STOPPED = ("skewed-5",)
+# A run gives an interval in each coordinate, so a larger problem takes fewer runs.
+INTERVALS = 400
 
 
 def value_coverage(problem, result):
@@ -21,37 +22,23 @@ def value_coverage(problem, result):
     return np.mean(np.abs(np.asarray(result.value) - truth) < 1.96 * np.asarray(result.value_error))
 
 
-def stopped_early(problem, fixed, replications):
-    errors = np.asarray(fixed.solution) - problem.x_min
-    tolerance = 2 * 3.92 * np.sqrt(np.mean(errors**2, axis=0)).max()
-    result = solve.replicated(problem, 5 * BUDGET, replications, tolerance=tolerance)
-    low, high = (np.asarray(end)[result.precise] for end in result.interval())
-    covers = (low <= problem.x_min) & (problem.x_min <= high)
-    spent = np.median(result.stopped_at) / fixed.steps * fixed.observations
-    return {
-        "tolerance": f"{tolerance:.2g}",
-        "met": f"{result.precise.mean():.1%}",
-        "coverage where met": f"{covers.mean():.1%}" if covers.size else "-",
-        "median observations": f"{round(spent, -2):,.0f}",
-    }
-
-
-def main(problems, replications):
-    fixed, stopped = [], []
+def main(problems, intervals):
+    rows = []
     for name in problems:
-        problem = suite.PROBLEMS[name]
-        result = solve.replicated(problem, BUDGET, replications)
-        value = {"value covered": f"{value_coverage(problem, result):.1%}"}
-        fixed.append({"Problem": name} | summarise(result, problem.x_min) | value)
-        if name in STOPPED:
-            stopped.append({"Problem": name} | stopped_early(problem, result, replications))
-        print(*fixed[-1].values(), sep="  ", flush=True)
-    tables = (report.table(rows) for rows in (fixed, stopped) if rows)
-    report.publish("accuracy_coverage", f"With {replications:,} replications:", *tables)
+        problem, result = suite.PROBLEMS[name], None
+        runs = min(intervals // problem.dim, intervals // 3)
+        for budget in (each * problem.dim for each in PER_COORDINATE):
+            result = solve.replicated(problem, budget, runs, resume=result)
+            value = {"value covered": f"{value_coverage(problem, result):.0%}"}
+            row = {"Problem": name, "Budget": f"{budget:,}", "Runs": runs}
+            rows.append(row | summarise(result, problem.x_min) | value)
+            del rows[-1]["median width"]
+            print(*rows[-1].values(), sep="  ", flush=True)
+    report.publish("accuracy_coverage", report.table(rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=suite.PROBLEMS, default=PROBLEMS)
-    parser.add_argument("--replications", type=int, default=1000)
+    parser.add_argument("--intervals", type=int, default=INTERVALS, help="about so many a row")
     main(**vars(parser.parse_args()))

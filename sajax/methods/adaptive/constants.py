@@ -7,11 +7,11 @@ class Tuning(NamedTuple):
     """The constants that were chosen by experiment: see `experiments.accuracy.tune`."""
 
     # The probes.
-    first_width: float = 0.26
+    first_width: float = 0.28
     """The first width, as a share of each coordinate's scale,"""
-    width_power: float = 0.4
+    width_power: float = 0.39
     """times the dimension to this power."""
-    inner: float = 0.47
+    inner: float = 0.475
     """The radius of the inner pair of a line, as a share of the outer pair's."""
     second: float = 0.64
     """That share, if the two pairs take different directions."""
@@ -21,7 +21,7 @@ class Tuning(NamedTuple):
     """Once steps are shorter than this, both pairs lie on one line, which removes the bias."""
     shuffle: float = 0.17
     """How much chance goes into the choice of the least known directions."""
-    replication: float = 3.6
+    replication: float = 3.7
     """A new point is observed this many times as often as the mean useful one has been."""
 
     # The model.
@@ -37,9 +37,9 @@ class Tuning(NamedTuple):
     """The least share of the slope's degrees of freedom that the data decide, not the prior."""
     skew: float = 0.5
     """Likewise for the cubic that would bias the slope, once the search is at rest."""
-    series: float = 2.0
+    series: float = 2.4
     """The quintic variance, as a share of what the lower degrees let one expect."""
-    faint: float = 3e-5
+    faint: float = 2.5e-5
     """The least variance of a term, as a share of that of a point's mean."""
     coherence: float = 1.0
     """That of the quintic terms, as a share of the misfit that grows with the radius, at rest."""
@@ -47,33 +47,33 @@ class Tuning(NamedTuple):
     """A squared residual beyond this many variances is weighted down."""
 
     # The step.
-    caution: float = 0.6
+    caution: float = 0.58
     """A step minimises the model's mean plus this many standard deviations."""
-    solution_caution: float = 1.5
+    solution_caution: float = 1.55
     """The solution, which no observation has checked yet, does so with this many."""
     wariness: float = 0.55
     """A step of one width is also charged this share of the noise in the slope."""
-    trust: float = 3.0
+    trust: float = 2.6
     """A step is at most one width plus this many times the recent steps."""
-    retreat: float = 3.0
+    retreat: float = 2.7
     """The search goes back if it is this many standard deviations above its best."""
 
     # The width and the shape.
-    lean: float = 0.5
+    lean: float = 0.47
     """The width grows only if the slope's variance falls faster than this power of it."""
-    width_rate: float = 0.18
+    width_rate: float = 0.17
     """How fast it does."""
     follow: float = 0.35
     """It is at least this share of the recent steps."""
     concave: float = 2.8
     """It shrinks if twice the distance rises less than this many times as much. A bowl has 4."""
-    stretch: float = 0.08
+    stretch: float = 0.077
     """Each fit stretches the shape by the curvatures to minus this power."""
-    flat: float = 1e-3
+    flat: float = 1.6e-3
     """Curvatures below this share of the largest count as that."""
-    unseen: float = 1.7
+    unseen: float = 1.8
     """So do those below this many times the noise in the mean value."""
-    wall: float = 0.45
+    wall: float = 0.43
     """How much a failed or wild probe shrinks the shape in its direction."""
     leap: float = 2.4
     """A narrow coordinate in which nothing is seen is stretched by this factor."""
@@ -81,7 +81,7 @@ class Tuning(NamedTuple):
     """A width is at most this many first ones, times the ratio of the signal to the noise."""
     blind: float = 1.5
     """But this many are always allowed,"""
-    patience: float = 200.0
+    patience: float = 150.0
     """and one more for each so many observations a coordinate."""
 
     # The search along random lines.
