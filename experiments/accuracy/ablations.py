@@ -41,6 +41,7 @@ DESCENTS = (
     ("mancino_5_bad_start", 250), ("bbob-104", 250),
 )  # fmt: skip
 SMOOTH = (("skewed-5", 2000), ("rosenbrock-2", 2000))
+ODD = (("skewed-5", 2000), ("kinked-4", 2000))
 LOUD = (("bbob-107", 250), ("bbob-119", 250), ("binary", 2000))
 ROWS = {
     "Old observations are reused": ({"near": 0, "memory": 0}, DESCENTS),
@@ -60,7 +61,8 @@ ROWS = {
     "Probes are repeated": ({"replication": 0}, SMOOTH),
     "At rest, pairs share a line": ({"resting": 0}, SMOOTH),
     "The slope's prior is kept wide": ({"freedom": 0}, SMOOTH),
-    "Odd terms are expected": ({"skew": 0, "series": 0, "coherence": 0}, (("skewed-5", 2000), ("kinked-4", 2000))),
+    "Odd terms are expected": ({"skew": 0, "series": 0, "coherence": 0}, ODD),
+    "A large quintic narrows the probes": ({"quintic": 1e3}, (("skewed-1", 2000),)),
     "Lines learn the units": ({"line_rate": 0}, (("units-200", 20_000),)),
 }  # fmt: skip
 

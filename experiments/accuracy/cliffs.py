@@ -20,8 +20,8 @@ def main(runs, seeds):
         problem.regret(x) for x in np.asarray(solve.replicated(problem, 5000, runs).solution)
     ]
     verdict = (
-        f"Of {runs:,} runs of `minimize` on `ellipsoid-10` with 5,000 calls, in float32, the median "
-        f"leaves {np.median(regrets):.1g} and the worst {max(regrets):.1g}."
+        f"Of {runs:,} runs of `minimize` on `ellipsoid-10` with 5,000 calls, in float32, the "
+        f"median leaves {np.median(regrets):.1g} and the worst {max(regrets):.1g}."
     )
     report.publish("accuracy_cliffs", report.table([row]), verdict)
 

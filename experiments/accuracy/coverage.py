@@ -7,6 +7,7 @@ Each problem is run to 50 calls a coordinate, and then on to 500. The columns ar
 import argparse
 
 import numpy as np
+from scipy import stats
 
 from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
@@ -18,8 +19,11 @@ INTERVALS = 400
 
 
 def value_coverage(problem, result):
+    quantile = stats.t.ppf(0.975, result.trial.found.size - 1)
     truth = [problem.value(x) for x in np.asarray(result.solution)]
-    return np.mean(np.abs(np.asarray(result.value) - truth) < 1.96 * np.asarray(result.value_error))
+    return np.mean(
+        np.abs(np.asarray(result.value) - truth) < quantile * np.asarray(result.value_error)
+    )
 
 
 def main(problems, intervals):

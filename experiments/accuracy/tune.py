@@ -18,7 +18,7 @@ from sajax.methods.adaptive.constants import Tuning
 SPREAD = 1.6
 NARROW = {"inner": 1.25, "second": 1.25, "concave": 1.12, "near": 1.2, "freedom": 1.25}
 NARROW |= {"skew": 1.4, "first_width": 1.35, "width_power": 1.25, "outlier": 1.35, "stretch": 1.35}
-WIDE = {"inertia": 3.0, "flat": 5.0, "first_noise": 3.0, "wariness": 2.0, "shuffle": 2.0}
+WIDE = {"flat": 5.0, "first_noise": 3.0, "wariness": 2.0, "shuffle": 2.0}
 WIDE |= {"faint": 4.0, "coherence": 2.0, "series": 2.5}
 # Few dimensions, as each compiles anew, and runs that are short enough to be many.
 DIMENSIONS, MOST_CALLS = (2, 3, 4, 5, 8, 12, 16), 2_500

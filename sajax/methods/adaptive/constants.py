@@ -31,8 +31,6 @@ class Tuning(NamedTuple):
     """So are the latest, up to this many times twice the terms of a quadratic."""
     first_noise: float = 0.2
     """The noise's variance, as a share of the signal's, before anything is known."""
-    inertia: float = 0.01
-    """The degrees of freedom with which a variance holds on to its value."""
     freedom: float = 0.65
     """The least share of the slope's degrees of freedom that the data decide, not the prior."""
     skew: float = 0.5
@@ -67,6 +65,8 @@ class Tuning(NamedTuple):
     """It is at least this share of the recent steps."""
     concave: float = 2.8
     """It shrinks if twice the distance rises less than this many times as much. A bowl has 4."""
+    quintic: float = 0.025
+    """It also shrinks if the quintic terms are more than this share of the lowest two degrees."""
     stretch: float = 0.077
     """Each fit stretches the shape by the curvatures to minus this power."""
     flat: float = 1.6e-3
@@ -106,6 +106,8 @@ COORDINATES_A_BLOCK = 8.5
 """A step has a block of five probes for about so many coordinates."""
 FITS_A_DOUBLING = 512
 """However the search goes, doubling its observations takes at most about so many fits."""
+INERTIA = 0.01
+"""The degrees of freedom with which a variance holds on to its value."""
 ROUNDS = 2
 """The rounds of each fit, and those of the search for each step."""
 

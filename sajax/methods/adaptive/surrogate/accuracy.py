@@ -64,13 +64,13 @@ def _without_prior(posterior: Posterior, free: jax.Array) -> tuple[jax.Array, ja
     return undo @ posterior.slope, undo @ covariance
 
 
-def roughness(fit: Fit, before: jax.Array) -> jax.Array:
+def roughness(fit: Fit, before: jax.Array, is_resting: jax.Array) -> jax.Array:
     """The skew times the terms beyond it, as shares of the bowl, or the last few fits' largest.
 
     On a smooth objective this falls as the cube of the width. At a kink it never falls, and the
     probes shrink until their rise is near the noise. A polynomial's may stay wide and far above it.
     """
-    bowl = fit.v[Term.BOWL] + fit.v[Term.QUADRATIC]
-    shares = jnp.sqrt(fit.v / bowl) * (bowl < _FAINT**2 * fit.noise)
+    bowl = fit.v[Term.AXES] + fit.v[Term.BOWL] + fit.v[Term.QUADRATIC]
+    shares = jnp.sqrt(fit.v / bowl) * (is_resting & (bowl < _FAINT**2 * fit.noise))
     beyond = shares[Term.BOWL_SQUARED] + shares[Term.CUSP] + shares[Term.QUINTIC]
     return jnp.maximum(jnp.minimum(shares[Term.SKEW] * beyond, 2 * _KINK), _FADING * before)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.methods.adaptive.constants import Tuning
+from sajax.methods.adaptive.constants import INERTIA, Tuning
 from sajax.methods.adaptive.surrogate import prior
 from sajax.methods.adaptive.surrogate.posterior import Data, Posterior
 from sajax.methods.adaptive.surrogate.prior import Term
@@ -15,8 +15,6 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _WILD = 1e3
 # Replicates count for so many degrees of freedom at most, or they would drown what the means say.
 _MOST_SCATTER = 8
-# About the standard deviation of the squares that the quintic terms show by chance.
-_SERIES_SQUARES = 6
 # The most that one round lowers and raises a variance.
 _FALL, _RISE = 0.1, 1e3
 
@@ -65,7 +63,7 @@ def _refine(last: Fit, is_resting: jax.Array, tuning: Tuning) -> Fit:
     )
     seen, expected = squares + _of_coefficients(posterior) + _of_scatter(data, v, tuning)
     seen += _pushes(v, posterior.z.any(0).sum(), expected[Term.QUINTIC], is_resting, tuning)
-    learnt = v * jnp.clip((seen + tuning.inertia) / (expected + tuning.inertia), _FALL, _RISE)
+    learnt = v * jnp.clip((seen + INERTIA) / (expected + INERTIA), _FALL, _RISE)
 
     # Each point as the others predict it.
     rounding = jnp.finfo(v.dtype).eps * jnp.sum(posterior.whiten**2, 0) + 1e-30
@@ -87,12 +85,14 @@ def _pushes(
 
     The slope's prior is centred on an iterate that these very data chose, so it would shrink to 0.
     The skew and the quintic terms pass for a slope. The latter are expected to fall off from the
-    skew as the even terms do, and are pushed toward that until the data object.
+    skew as the lower degrees do, and are pushed toward that until the data object.
     """
-    expected = tuning.series * v[Term.SKEW] * v[Term.BOWL_SQUARED] / v[Term.BOWL]
+    shares = v / v[Term.BOWL]
+    falloff = shares[Term.BOWL_SQUARED] + shares[Term.QUARTIC] + shares[Term.SKEW] ** 2
+    expected = tuning.series * v[Term.SKEW] * falloff
     pushes = [tuning.freedom * dim, is_resting * tuning.skew * dim]
     short = jnp.clip(expected / v[Term.QUINTIC] - 1, 0, 1)
-    pushes.append(is_resting * short * jnp.minimum(4 * (freedom + tuning.inertia), _SERIES_SQUARES))
+    pushes.append(is_resting * short * jnp.minimum(4 * (freedom + INERTIA), dim))
     return jnp.stack(pushes) @ jnp.eye(len(Term))[np.array([Term.SLOPE, Term.SKEW, Term.QUINTIC])]
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
@@ -17,6 +18,7 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _MEAN_RADIUS = 0.85
 # A coordinate is narrow if its probes lie within this share of the usual scale.
 _NARROW = 0.05
+_LOW_DEGREES = np.array([Term.AXES, Term.BOWL, Term.QUADRATIC, Term.SLOPE])
 
 
 class Bowl(NamedTuple):
@@ -122,7 +124,9 @@ def _growth(posterior: Posterior, data: Data, reach: jax.Array, tuning: Tuning) 
     radius = jnp.sqrt(leverage @ square**2 / (leverage @ square))
     change = jnp.exp(-tuning.width_rate * jnp.clip(power + tuning.lean, -2, 2))
     factor = jnp.sqrt(radius / _MEAN_RADIUS) * change
-    factor = jnp.where(_levels_off(posterior, tuning), jnp.minimum(factor, 0.85), factor)
+    # In few dimensions the model fits any quintic, and would never see the terms beyond it.
+    too_wide = v[Term.QUINTIC] > tuning.quintic**2 * v[_LOW_DEGREES].sum()
+    factor = jnp.where(too_wide | _levels_off(posterior, tuning), factor.clip(max=0.85), factor)
     factor = jnp.maximum(factor, tuning.follow * reach)
     return jnp.clip(factor, 1 / constants.MOST_GROWTH, constants.MOST_GROWTH)
 

@@ -220,7 +220,7 @@ class SurrogateSearch:
         ahead = Frame.confined(frame.point(choice.step), shape, frame.domain, scales)
 
         doubts = ~data.lopsided & state.is_lopsided(constants.SIGNIFICANT / 2**0.5)
-        rough = accuracy.roughness(model, state.roughness)
+        rough = accuracy.roughness(model, state.roughness, is_resting)
         report = accuracy.assess(
             model, bowl, frame, choice.solution, state.pace, rough, doubts, units
         )
