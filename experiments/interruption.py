@@ -136,7 +136,8 @@ def pool_kills(driver, size, count, folder, workers=4):
     last = []
     result = work(driver, size, recording(last), checkpoint=folder)
     again += max(len(paid & set(last)) - 1, 0)
-    return len(paid), again, ending(result) == ending(work(driver, size))
+    planned = {"workers": workers} if driver == "minimize_external" else {}
+    return len(paid), again, ending(result) == ending(work(driver, size, **planned))
 
 
 def recording(calls):

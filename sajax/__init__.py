@@ -3,9 +3,11 @@
 from sajax import analysis, nnx, plot, problems
 from sajax.analysis import compare, sweep
 from sajax.automatic.external import minimize_external
+from sajax.automatic.history import History
 from sajax.automatic.minimize import minimize
 from sajax.automatic.result import MinimizeResult
 from sajax.automatic.scipy_adapter import scipy_method
+from sajax.automatic.search import Search
 from sajax.automatic.solve import SolveResult, solve
 from sajax.core.health import Status, status
 from sajax.core.keeping import Observed
@@ -53,12 +55,14 @@ __all__ = [
     "CheckpointError",
     "Covariance",
     "Directions",
+    "History",
     "Interval",
     "MinimizeResult",
     "Observed",
     "Probes",
     "Reason",
     "RunResult",
+    "Search",
     "Session",
     "SolveResult",
     "Status",

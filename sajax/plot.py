@@ -1,4 +1,4 @@
-"""Figures of what `sajax.analysis` computes. Each takes a Matplotlib `ax`, and returns it.
+"""Figures of what `sajax.analysis` computes. Most take a Matplotlib `ax`, and return it.
 
 Without `ax`, a new figure is made. Matplotlib is imported only then.
 """
@@ -13,13 +13,16 @@ import numpy as np
 
 from sajax.analysis import Comparison, Curve, Statistic, Sweep, Table
 from sajax.analysis.curves import failure_note
+from sajax.analysis.slices import slices
 from sajax.analysis.tables import by_replication
+from sajax.automatic.result import MinimizeResult
 from sajax.core import validation
 from sajax.drivers.result import Result
 from sajax.drivers.session.session import Session
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 Named: TypeAlias = T | Mapping[str, T]
@@ -27,8 +30,9 @@ Named: TypeAlias = T | Mapping[str, T]
 
 _GUIDE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 0.8}
 _CONTOUR_POINTS = 101
+_MOST_SLICES = 23
 
-__all__ = ["coverage", "errors", "heat_map", "paths", "slopes", "solvability"]
+__all__ = ["coverage", "errors", "heat_map", "paths", "search", "slopes", "solvability"]
 
 
 def errors(
@@ -192,14 +196,54 @@ def solvability(comparison: Comparison, tolerance: float = 0.1, *, ax: Axes | No
     return _with_legend(ax)
 
 
+def search(result: MinimizeResult, *, figure: Figure | None = None) -> Figure:
+    """The progress of a search, and the objective along each parameter, with the observations.
+
+    Each curve is a quadratic fit near the solution, which the dashed line marks. An observation is
+    the paler, the further its other parameters were from there.
+
+    Args:
+        result: That of `minimize_external` or of a `Search`. The first 23 parameters are shown.
+        figure: An empty one to draw in.
+    """
+    history, shown = result.history, slices(result)[:_MOST_SLICES]
+    columns = min(len(shown) + 1, 4)
+    rows = len(shown) // columns + 1
+    if figure is None:
+        figure = _pyplot().figure(figsize=(3.2 * columns, 2.8 * rows), layout="constrained")
+    progress = figure.add_subplot(rows, columns, 1, xlabel="call", ylabel="value")
+    for kind in dict.fromkeys(history.kinds.tolist()):
+        (calls,) = np.nonzero(history.kinds == kind)
+        progress.plot(calls + 1, history.values[calls], ".", markersize=3, label=kind)
+    for name, style in {"start_value": ":", "value": "--"}.items():
+        if np.isfinite(value := getattr(result, name)):
+            progress.axhline(value, color="0.25", ls=style, lw=0.8, label=name.replace("_", " "))
+    _with_legend(progress)
+    for place, each in enumerate(shown, 2):
+        ax = figure.add_subplot(rows, columns, place, xlabel=each.name)
+        if len(history):
+            ax.scatter(each.observed, history.values, 8, alpha=0.1 + 0.8 * each.closeness, lw=0)
+        ax.plot(*each.curve, color="C3")
+        ax.axvline(each.solution, **_GUIDE)
+        ax.set_xscale("log" if each.is_log else "linear")
+        # A few early values far above the rest would flatten the curve.
+        near = history.values[np.isfinite(history.values) & (each.closeness > 0.2)]
+        span = np.r_[np.quantile(near, [0.02, 0.98]) if near.size else [], each.curve[1]]
+        if (span := span[np.isfinite(span)]).size and (height := np.ptp(span)) > 0:
+            ax.set_ylim(span.min() - 0.2 * height, span.max() + 0.2 * height)
+    return figure
+
+
 def _axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
+    return _pyplot().subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _pyplot() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("`sajax.plot` needs Matplotlib: `pip install matplotlib`.") from error
-    return pyplot.subplots(layout="constrained")[1]
+    return pyplot
 
 
 def _named(things: Any, kind: type[T], *others: type) -> dict[str, T]:

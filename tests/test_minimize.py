@@ -255,12 +255,12 @@ def test_a_frozen_leaf_under_jit_and_vmap():
     np.testing.assert_allclose(result.improvement, [1, 4], atol=1e-2)
 
 
-def test_an_executor_changes_nothing():
+def test_an_executor_changes_nothing_but_the_default_of_workers():
     def simulate(x, seed):
         return skewed(x) + 0.05 * np.sin(seed)
 
     with ThreadPoolExecutor(3) as pool:
-        parallel, serial = external(simulate, executor=pool), external(simulate)
+        parallel, serial = external(simulate, executor=pool, workers=1), external(simulate)
     assert parallel.value == serial.value
     assert (parallel.solution == serial.solution).all()
 

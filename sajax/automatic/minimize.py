@@ -10,7 +10,8 @@ from jax.tree_util import Partial
 
 from sajax.automatic.budget import search_limit, trial_sizes
 from sajax.automatic.implicit import run_implicitly
-from sajax.automatic.result import MinimizeResult
+from sajax.automatic.result import Ending, MinimizeResult
+from sajax.automatic.tailoring.problem import Problem
 from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
 from sajax.core.bounds import as_box, by_label
@@ -23,7 +24,6 @@ from sajax.drivers.job import replication_keys
 from sajax.drivers.loop import continued
 from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach
-from sajax.methods.adaptive import adaptive
 
 # Steps fold their count into the key, and no count reaches this.
 _VALUE_STREAM = np.uint32(2**32 - 1)
@@ -37,6 +37,11 @@ def minimize(
     bounds: Any = None,
     *,
     replications: int | None = None,
+    scale: Any = None,
+    log: Any = False,
+    integer: Any = False,
+    maximize: bool = False,
+    observed: Any = None,
     mask: Any = None,
     tolerance: Any = None,
     level: float = 0.95,
@@ -58,6 +63,13 @@ def minimize(
         budget: The most calls of `f` for each replication, everything included.
         bounds: `(lower, upper)`, outside which `f` is never called. SciPy's forms work too.
         replications: How many independent runs to make. If given, results have a leading axis.
+        scale: About how far each parameter may have to move, in its own units. This and the next
+            two are one value, an array or a pytree. A dictionary or a Series may leave names out.
+        log: Which parameters are positive, and best searched by factors. A list of names will do.
+        integer: Which are whole numbers. `f` gets no others there, and the start is rounded.
+        maximize: Whether to find a maximum. Values keep their sign.
+        observed: `(points, values)` of earlier evaluations, or a result's `history`. They cost no
+            budget. The search begins at the best of them, and its model holds those nearby.
         mask: Booleans as in `optax.masked`. A leaf with False is neither probed nor moved.
         tolerance: Stop once the interval is narrower than this in every coordinate.
             `result.precise` says whether it came to that.
@@ -78,7 +90,9 @@ def minimize(
     if not callable(f):
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    optimizer = adaptive(by_label(as_box(bounds), params), mask)
+    box = by_label(as_box(bounds), params)
+    problem = Problem.of(params, start, box, mask, scale, log, integer, maximize, observed)
+    optimizer = problem.method()
     limit = search_limit(continued(plan_for(optimizer, start), checkpoint, resume), budget)
     search = None
     try:
@@ -89,6 +103,8 @@ def minimize(
             key,
             mask=mask,
             minimises=True,
+            sign=problem.sign,
+            whole=problem.units.integer,
             steps=limit,
             replications=replications,
             tolerance=tolerance,
@@ -97,26 +113,28 @@ def minimize(
             progress=progress,
             resume=resume,
         )
-        return jax.block_until_ready(_tried(search, f, start, key))
+        return jax.block_until_ready(_tried(search, f, problem, key))
     except (KeyboardInterrupt, OSError, CheckpointError) as error:
         if isinstance(search := search or vars(error).get("result"), RunResult):
             # If only the last save has failed, the result is whole.
             is_over = search.steps == limit.steps or bool(np.all(search.precise))
             is_wanted = is_over and not isinstance(error, KeyboardInterrupt)
-            attach(error, _tried(search, f, start, key, is_wanted))
+            attach(error, _tried(search, f, problem, key, is_wanted))
         raise
 
 
 def _tried(
-    search: RunResult, f: Oracle, start: Params, key: jax.Array, is_wanted: bool = True
+    search: RunResult, f: Oracle, problem: Problem, key: jax.Array, is_wanted: bool = True
 ) -> MinimizeResult:
     counts = trial_sizes(search.trace.plan, search.steps) if is_wanted else (0, 0)
-    sizes, solution = (counts, search.replications), search.outcome.solution
+    settings = counts, search.replications, problem.sign
+    start, solution = problem.start, search.outcome.solution
     value: Oracle = Partial(observe_value, f)
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         value = Computation.of(value, start, key)
-    trial = compiling.jit(_trial, static_argnums=(4, 5))(value, start, solution, key, *sizes)
-    return MinimizeResult.of(search, start, trial, observations=search.observations + trial.size)
+    trial = compiling.jit(_trial, static_argnums=(4, 5, 6))(value, start, solution, key, *settings)
+    spent, ending = search.observations + trial.size, None if is_wanted else Ending.INTERRUPTED
+    return MinimizeResult.of(search, start, trial, observations=spent, ending=ending)
 
 
 def _trial(
@@ -126,12 +144,14 @@ def _trial(
     key: jax.Array,
     counts: tuple[int, int],
     replications: int | None,
+    sign: int,
 ) -> Trial:
     def trial(point: Params, key: jax.Array) -> Trial:
         keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), max(counts))
         # One call after another, as a call may take far more memory than its point does.
         samples = zip((start, point), counts, strict=True)
-        return Trial.of(*(jax.lax.map(functools.partial(f, x), keys[:n]) for x, n in samples))
+        first, found = (jax.lax.map(functools.partial(f, x), keys[:n]) for x, n in samples)
+        return Trial.of(first, found, sign)
 
     if replications is None:
         return trial(solution, key)

@@ -1,6 +1,8 @@
 """What `minimize` and `minimize_external` return."""
 
 import dataclasses
+import enum
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sajax.automatic.history import History
+from sajax.automatic.tailoring.transform import TailoredState
+from sajax.automatic.tailoring.units import whole_leaves
 from sajax.automatic.trial import Trial
 from sajax.core import trees
 from sajax.core.labels import labelled
-from sajax.core.types import Params
+from sajax.core.types import Params, static
 from sajax.drivers.result import Result, result_class
+from sajax.drivers.session.recorded import CLOSED
 from sajax.intervals.interface import Reason, reason_if
+
+
+class Ending(enum.Enum):
+    """Why a search has not run its course."""
+
+    RUNNING = "the search is not over"
+    INTERRUPTED = "the search was broken off before its final observations"
+    TIME_LIMIT = "it stopped at the time limit"
+    CALLBACK = "the callback stopped it"
 
 
 @result_class
@@ -22,15 +37,47 @@ class MinimizeResult(Result):
 
     Attributes:
         trial: The observations at the start and at the solution that the search never saw.
+        ending: None if the search came to the end of its budget, or met its tolerance.
     """
 
     trial: Trial = dataclasses.field(kw_only=True)
+    ending: Ending | None = static(default=None)
 
     @classmethod
     def of(cls, search: Result, start: Params, trial: Trial, **changes: Any) -> "MinimizeResult":
         """The result of a search, with the start as its solution where the trial prefers that."""
         outcome = search.outcome._replace(solution=trial.choose(start, search.outcome.solution))
         return search.extended(cls, outcome=outcome, trial=trial, **changes)
+
+    @property
+    def solution(self) -> Params:
+        """The estimate of the minimiser. For a simulator, it has the types of that one's points."""
+        solution, state = self.outcome.solution, self.state
+        if isinstance(self.outcome.carry.count, np.ndarray) and not np.ndim(self.outcome.status):
+            leaves, structure = jax.tree.flatten(solution)
+            whole = [False] * len(leaves)
+            if isinstance(state, TailoredState):
+                whole = whole_leaves(state.units, state.mask, solution)
+            typed = (
+                int(x) if is_whole else x[()] for x, is_whole in zip(leaves, whole, strict=True)
+            )
+            solution = jax.tree.unflatten(structure, typed)
+        return labelled(solution, self.labels)
+
+    @functools.cached_property
+    def history(self) -> History:
+        """Every call of the simulator, with its point, its seed and its value."""
+        if self.origin is None or CLOSED not in self.origin.arrays:
+            raise AttributeError(
+                "Only the result of `minimize_external` or of a `Search` has a `history`, and "
+                "pytree functions drop it. `trace` holds the solution on the way."
+            )
+        return History.of(self.origin.arrays, self.outcome.solution, self.labels)
+
+    @property
+    def ok(self) -> Any:
+        """Whether the status is `Status.OK`, and no error has broken the search off."""
+        return super().ok & (self.ending is not Ending.INTERRUPTED)
 
     @property
     def value(self) -> Any:
@@ -54,7 +101,7 @@ class MinimizeResult(Result):
 
     @property
     def improvement(self) -> Any:
-        """How much lower the objective is at `solution` than at the start."""
+        """How much better the objective is at `solution` than at the start."""
         return self.trial.choose(0, self.trial.gain.value)[()]
 
     @property
@@ -78,10 +125,12 @@ class MinimizeResult(Result):
             "still descending at the end": ~worse & ~unclear & ~np.asarray(self.settled),
         }
         text = super().message
+        if self.ending in (Ending.RUNNING, Ending.INTERRUPTED):
+            return f"unfinished: {self.ending.value}" + ("" if np.all(super().ok) else f"; {text}")
         for note, holds in notes.items():
             if count := np.sum(self.ok & holds):
                 text += f"; {count:,}: {note}" if np.ndim(self.ok) else f", but {note}"
-        return text
+        return text if self.ending is None else f"{text}; {self.ending.value}"
 
     @property
     def settled(self) -> Any:

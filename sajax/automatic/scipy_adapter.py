@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sajax.automatic.budget import search_budget
-from sajax.automatic.external import Search
+from sajax.automatic.campaign import Campaign
 from sajax.automatic.result import MinimizeResult
 from sajax.core import trees, validation
 from sajax.core.bounds import as_box, from_scipy
@@ -44,6 +44,8 @@ def scipy_method(
     seed: Any = 0,
     level: float = 0.95,
     executor: Executor | None = None,
+    workers: int | None = None,
+    batched: bool = False,
     checkpoint: Folder | None = None,
     disp: bool | None = None,
     **unknown: Any,
@@ -61,7 +63,8 @@ def scipy_method(
             each coordinate.
         maxfev: SciPy's name for `budget`.
         maxiter: The most steps, each of which takes several calls. To stop there is no success.
-        seed: As in `minimize_external`, and so are `level`, `executor` and `checkpoint`.
+        seed: As in `minimize_external`, and so are `level`, `executor`, `workers` and `checkpoint`.
+        batched: Whether `fun` takes a matrix with a point in each row, and gives a value for each.
         disp: Whether to show a progress bar. By default one appears after three seconds.
 
     Returns:
@@ -89,10 +92,21 @@ def scipy_method(
     given = {"budget": budget, "maxfev": maxfev}
     limits = [validation.integer(name, limit) for name, limit in given.items() if limit is not None]
     budget = min(limits, default=DEFAULT_CALLS_A_COORDINATE * x0.size)
-    simulator = Simulator(simulate, executor)
-    search = Search(x0, seed, budget, bounds, tolerance=tol, level=level, checkpoint=checkpoint)
-    watcher = _Watcher(search.runner, simulate, callback, maxiter, budget)
-    return _report(search.finish(simulator, disp, watcher, watcher.maxiter), watcher)
+    simulator = Simulator(simulate, executor, is_batched=bool(batched))
+    campaign = Campaign(
+        x0,
+        seed,
+        budget,
+        bounds,
+        simulator=simulator,
+        workers=workers,
+        tolerance=tol,
+        level=level,
+        checkpoint=checkpoint,
+    )
+    watcher = _Watcher(campaign.runner, simulator, callback, maxiter, budget)
+    watch = None if callback is None else watcher
+    return _report(campaign.finish(simulator, disp, None, watch, watcher.last_step), watcher)
 
 
 def _moved_inside(x0: np.ndarray, box: Any) -> np.ndarray:
@@ -118,16 +132,25 @@ def _simulate(fun: Any, args: tuple[Any, ...], has_gradient: bool, x: Any, seed:
 
 
 class _Watcher:
-    """Calls a SciPy callback after each step, and stops when it says so or the budget is spent."""
+    """Calls a SciPy callback after each step, and says whether to stop."""
 
     def __init__(
-        self, runner: SimulatorRunner, simulate: Any, callback: Any, maxiter: Any, budget: int
+        self,
+        runner: SimulatorRunner,
+        simulator: Simulator,
+        callback: Any,
+        maxiter: Any,
+        budget: int,
     ) -> None:
-        self._runner, self._simulate, self._callback = runner, simulate, callback
+        self._runner, self._simulator, self._callback = runner, simulator, callback
         self.maxiter = MOST_STEPS if maxiter is None else validation.integer("maxiter", maxiter)
         self._observes = callback is not None and _names(callback) == {"intermediate_result"}
         self.budget, self.calls, self.was_stopped = budget, 0, False
         self._allowed = search_budget(budget)
+        self.last_step = self.maxiter
+        if self._observes:  # Each step then costs one call more.
+            left = self._allowed - runner.plan.observations(runner.steps) - runner.set_aside
+            self.last_step = min(self.maxiter, max(runner.steps + left // (runner.cost + 1), 1))
 
     def __call__(self) -> bool:
         runner = self._runner
@@ -138,9 +161,7 @@ class _Watcher:
                 self._callback(runner.solution())
         except StopIteration:
             self.was_stopped = True
-        cost = runner.plan.costs[runner.plan.stage(runner.steps)] + self._observes
-        is_spent = self._spent() + cost > self._allowed
-        return self.was_stopped or is_spent
+        return self.was_stopped
 
     def _spent(self) -> int:
         return self._runner.work().observations + self.calls
@@ -151,7 +172,8 @@ class _Watcher:
         x = self._runner.solution()
         value = np.nan  # If the whole budget went on the first step.
         if self._spent() < self._allowed:
-            value = as_value(self._simulate(x.copy(), 0))
+            call = (x[None].copy(), [0]) if self._simulator.is_batched else (x.copy(), 0)
+            value = as_value(self._simulator.simulate(*call))
             self.calls += 1
         return OptimizeResult(x=x, fun=value, nit=self._runner.steps, nfev=self._spent())
 

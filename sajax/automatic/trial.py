@@ -19,7 +19,7 @@ class Trial:
     Attributes:
         start: The objective at the start.
         found: That at what the search found.
-        gain: The first less the second.
+        gain: How much better the second is than the first.
         signs: The sign of that, pair by pair. It is surer where the noise has a heavy tail.
     """
 
@@ -29,11 +29,16 @@ class Trial:
     signs: SampleMean
 
     @classmethod
-    def of(cls, start: Any, found: Any) -> "Trial":
-        """From two vectors, in their own library (NumPy or JAX). Either may be cut short."""
-        xp, pairs = found.__array_namespace__(), min(len(start), len(found))
+    def of(cls, start: Any, found: Any, sign: Any = 1, pairs: int | None = None) -> "Trial":
+        """From two vectors, in their own library (NumPy or JAX). `sign` is -1 for a maximum.
+
+        Either may be cut short, and only so many `pairs` at their beginning may belong together.
+        """
+        xp = found.__array_namespace__()
+        pairs = min(len(start), len(found)) if pairs is None else pairs
         first, second = (xp.where(xp.isfinite(x), x, xp.nan)[:pairs] for x in (start, found))
-        return cls(*map(SampleMean.of, (start, found, first - second, xp.sign(first - second))))
+        gains = sign * (first - second)
+        return cls(*map(SampleMean.of, (start, found, gains, xp.sign(gains))))
 
     @property
     def size(self) -> int:

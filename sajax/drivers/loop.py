@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import jax
 import numpy as np
 
+from sajax.drivers.checkpoint import migrations
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Checkpoints, Folder
-from sajax.drivers.checkpoint.migrations import INHERITED
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, named_arrays
 from sajax.drivers.hosts import Hosts, held_interrupt
 from sajax.drivers.job import Outcome
@@ -71,6 +71,8 @@ class Loop:
     Attributes:
         folder: Where it saves, if anywhere.
         marks: The counts of steps at which to record, in order.
+        records: Those that have been taken.
+        stopper: Says which replications are precise enough, if there is a tolerance.
     """
 
     def __init__(
@@ -83,8 +85,8 @@ class Loop:
     ) -> None:
         self.folder = None if checkpoint is None else Checkpoints(checkpoint, interval)
         self._runner, self.marks, self._hosts = runner, marks, hosts
-        self._records: Records = {}
-        self._stopper: Stopper | None = None
+        self.records: Records = {}
+        self.stopper: Stopper | None = None
         self._saved = Work(0, 0)
         self._hosts_are_apart = False
 
@@ -99,7 +101,7 @@ class Loop:
         furthest = max(found, key=lambda snapshot: snapshot.observations)
         later = self._runner.load(furthest, self.marks)
         records = _records_in(furthest, self._runner) | later
-        self._records = kept_records(records, self.marks, self._runner.work().steps)
+        self.records = kept_records(records, self.marks, self._runner.work().steps)
         if furthest is stored:
             self._saved = self._runner.work()
 
@@ -127,7 +129,7 @@ class Loop:
         should_stop: Callable[[], bool] | None = None,
     ) -> None:
         """Go on to `steps`, unless the `stopper` is done or `should_stop` says so after a chunk."""
-        runner, hosts, self._stopper = self._runner, self._hosts, stopper
+        runner, hosts, self.stopper = self._runner, self._hosts, stopper
         checks = [steps] if stopper is None else stopper.checks(runner.work().steps, steps)
         # One host that stopped by itself would leave the others waiting.
         holding: Any = held_interrupt() if hosts.several else contextlib.nullcontext()
@@ -149,7 +151,7 @@ class Loop:
 
     def keep(self, records: Records) -> None:
         """Take the records of a chunk, and save if that is due."""
-        self._records |= records
+        self.records |= records
         if self.folder is not None and self._hosts.most(self.folder.is_due()):
             self.save()
 
@@ -166,8 +168,8 @@ class Loop:
 
     def result(self, kind: type[R], last: Records | None = None, **fields: Any) -> R:
         """What has been done so far, with a `last` record and the `fields` of a subclass."""
-        runner, stopper, outcome = self._runner, self._stopper, self._runner.outcome()
-        records = self._records | (last if last and self.marks else {})
+        runner, stopper, outcome = self._runner, self.stopper, self._runner.outcome()
+        records = self.records | (last if last and self.marks else {})
         stacked = jax.tree.map(lambda *x: np.stack(x), *records.values()) if records else None
         return kind(
             outcome if stopper is None else stopper.with_stopped(outcome),
@@ -181,7 +183,7 @@ class Loop:
 
     def _marks_ahead(self, steps: int) -> list[int]:
         count = self._runner.work().steps
-        return [x for x in self.marks if count <= x <= steps and x not in self._records]
+        return [x for x in self.marks if count <= x <= steps and x not in self.records]
 
     def _rescue(self, error: BaseException, result: Callable[[], Any]) -> None:
         with contextlib.suppress(Exception):  # The first error is the one to report.
@@ -209,14 +211,16 @@ class Loop:
             raise ValueError(
                 "Every host must make the same call, with one `checkpoint` folder that all see."
             )
-        return snapshot if snapshot and snapshot.observations else None
+        return snapshot if snapshot and snapshot.holds_work else None
 
 
 def continued(plan: Plan, checkpoint: Folder | None, resume: Result | None) -> Plan:
     """The plan of a run that goes on from these, which an earlier release may have begun."""
     inherited = resume.trace.plan.inherited if isinstance(resume, Result) else plan.inherited
-    stored = None if checkpoint is None else Checkpoints(checkpoint).inherited()
-    return dataclasses.replace(plan, inherited=stored or inherited)
+    stored = None if checkpoint is None else Checkpoints(checkpoint).manifest()
+    return dataclasses.replace(
+        plan, inherited=migrations.inherited(stored) if stored else inherited
+    )
 
 
 def _snapshot(result: Result) -> Snapshot:
@@ -226,7 +230,7 @@ def _snapshot(result: Result) -> Snapshot:
     origin, trace = result.origin or Origin({}), result.trace
     arrays = named_arrays(carry=result.outcome.carry, marks=trace.steps, trace=trace.values)
     work = result.steps, result.observations
-    identity = origin.identity | {INHERITED: trace.plan.inherited}
+    identity = origin.identity | {migrations.INHERITED: trace.plan.inherited}
     return Snapshot("`resume`", identity, *work, arrays | origin.arrays, origin.values)
 
 

@@ -44,9 +44,14 @@ def run_implicitly(
     *,
     mask: Any,
     minimises: bool,
+    sign: int = 1,
+    whole: Any = False,
     **options: Any,
 ) -> RunResult:
-    """`run`, for a method that finds a zero of the oracle's mean or `minimises` it."""
+    """`run`, for a method that finds a zero of the oracle's mean or `minimises` it.
+
+    `sign` is -1 for a maximum. Free coordinates that are `whole` numbers stay where they are.
+    """
     if options.get("oracle_state") is not None or options.get("data") is not None:
         result = run(optimizer, oracle, params, key, **options)
         if not trees.is_traced(result):
@@ -63,6 +68,8 @@ def run_implicitly(
     result = run(_constant(optimizer), _constant(observe), _constant(start), key, **options)
     box, mask = next(iter(trees.find(optimizer, Box)), None), as_mask(mask)
     space, samples = Coordinates(start, mask, box), min(result.observations, _MOST_SAMPLES)
+    if sign < 0:
+        observe = Partial(_negated, observe)
     frozen = mask.put(jax.lax.stop_gradient(space.free), start)
 
     def follow(solution: Params, widths: Params, key: jax.Array) -> Params:
@@ -71,7 +78,10 @@ def run_implicitly(
             space.ravel(widths) if minimises else None,
             jax.random.key_data(jax.random.fold_in(key, _STREAM)),
         )
-        return space.point(_solution(mask, samples, found, (observe, frozen), space.limits))
+        *sides, epsilon = space.limits
+        lower, upper = (jnp.where(whole, found.x, side) for side in sides)
+        limits = Limits(lower, upper, epsilon)
+        return space.point(_solution(mask, samples, found, (observe, frozen), limits))
 
     if result.replications is not None:
         follow = jax.vmap(follow)
@@ -92,6 +102,10 @@ def _refuse_derivative(primals: Any, tangents: Any) -> Any:
         "independent observations. Draw rows with the key, as `sajax.finite_sum` does, or "
         "differentiate `sajax.run`."
     )
+
+
+def _negated(oracle: Oracle, params: Params, key: jax.Array) -> jax.Array:
+    return -oracle(params, key)
 
 
 def _constant(tree: Any) -> Any:

@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sajax.core import validation
 from sajax.drivers.checkpoint import journal, migrations, storage
@@ -62,16 +62,16 @@ class Checkpoints:
         # A writer may have replaced the save while it was being read.
         return snapshot if storage.latest(self.path) == self._number else self.load(plan)
 
-    def inherited(self) -> tuple[int, int] | None:
-        """The `Plan.inherited` of the latest save, if there is one."""
+    def manifest(self) -> dict[str, Any] | None:
+        """That of the latest save, if there is one, for what must be known before `load`."""
         number = storage.latest(self.path)
         try:
             path = storage.save_path(self.path, number)
-            return migrations.inherited(storage.read_manifest(path)) if number else None
+            return storage.read_manifest(path) if number else None
         except (ValueError, OSError):
             if storage.latest(self.path) == number:
                 return None  # `load` reports the damage.
-        return self.inherited()
+        return self.manifest()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

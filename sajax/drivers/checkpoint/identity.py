@@ -36,6 +36,7 @@ _AS_TYPED = {
     r".*\.box\.exact\[0\].*": "the lower side of `bounds`",
     r".*\.box\.exact\[1\].*": "the upper side of `bounds`",
     r".*\.box\b.*": "`bounds`",
+    r"problem\.(.*)": r"`\1`",
     r".*\.mask\b.*": "`mask`",
     r"key": "`key`, or `seed`,",
 }
@@ -75,7 +76,14 @@ def difference(saved: Identity, wanted: Identity) -> str | None:
         if path.startswith(f"{name} traced"):
             return f"{kind}a function of yours in `{name}` computes something else there"
         if not isinstance(value, list):
-            name = next((x for at, x in _AS_TYPED.items() if re.fullmatch(at, path)), f"`{path}`")
+            name = next(
+                (
+                    re.sub(at, x, path, count=1)
+                    for at, x in _AS_TYPED.items()
+                    if re.fullmatch(at, path)
+                ),
+                f"`{path}`",
+            )
             there, here = (_as_seed(x) if path == "key" else x for x in (saved[path], value))
             return f"{kind}{name} is {there} there, and {here} here"
         tolerance = MEASURED_TOLERANCE * np.abs(value).max()

@@ -11,6 +11,9 @@ from sajax.drivers.checkpoint.identity import Identity, difference, is_key
 from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.limits import Limit
 
+HISTORY = "history.closed"
+"""The array with a row for each call that a step has used, or that the user gave."""
+
 
 class Value(NamedTuple):
     """What one call of a simulator gave.
@@ -52,6 +55,11 @@ class Snapshot(NamedTuple):
     observations: int
     arrays: dict[str, np.ndarray]
     values: Sequence[Value] = ()
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether it has any value, paid for or given."""
+        return self.observations > 0 or len(self.arrays.get(HISTORY, ())) > 0
 
     def check(self, identity: Identity, limit: Limit) -> None:
         """Refuse to go on, unless it is the same work and has not passed the limit."""

@@ -66,6 +66,8 @@ class Session(Summary):
         self._loop, self._plan = self._runner.loop, self._runner.plan
         self.labels, self.budget = self._runner.labels, budget
         self._loop.begin(Limit(self._last_step, f"`budget={budget}`"))
+        if self._runner.known(self.steps) and self._runner.is_whole():  # Its journal ended there.
+            self._loop.records |= self._runner.step(self._loop.marks)
         self.budget = budget  # What was loaded may have spent some of it outside the steps.
         folder = self._loop.folder
         self._asked = self.steps if folder and folder.question == self._question() else None
@@ -87,7 +89,7 @@ class Session(Summary):
         if self._loop.folder:
             self._loop.folder.question = self._question()
         self._asked = self.steps
-        return self._runner.points(batch), batch.seeds.tolist()
+        return self._runner.form.points(batch.points), batch.seeds.tolist()
 
     def tell(self, values: Iterable[Any]) -> None:
         """Take the step, given one value for each point of the last `ask`, in its order.
@@ -100,7 +102,7 @@ class Session(Summary):
         told = as_values(values, len(self._runner.batch().seeds), self._runner.read).tolist()
         folder = self._loop.folder
         with folder.locked() if folder else contextlib.nullcontext():
-            self._runner.tell(told)
+            self._runner.tell(self._runner.request(self.steps + 1, answered=True), told)
             self._loop.keep(self._runner.step(self._loop.marks))
 
     def run(
@@ -134,8 +136,8 @@ class Session(Summary):
         simulator = Simulator(simulate, executor, self._runner.read)
         last = self._stop(steps, budget)
         self._runner.check(simulator)
-        with self._loop.working(lambda: self):
-            self._loop.advance(functools.partial(self._runner.chunks, simulator), last, progress)
+        with self._loop.working(lambda: self), self._runner.calls(simulator) as calls:
+            self._loop.advance(functools.partial(self._runner.chunks, calls), last, progress)
         return self
 
     def save(self) -> None:
@@ -178,7 +180,7 @@ class Session(Summary):
     @property
     def received(self) -> dict[int, float]:
         """The values of a batch that `run` left unfinished, by their index in `ask`."""
-        return dict(self._runner.received)
+        return dict(self._runner.known(self.steps))
 
     @property
     def outcome(self) -> Outcome:  # type: ignore[override]

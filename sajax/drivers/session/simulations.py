@@ -1,29 +1,48 @@
-"""Calling a plain `simulate(x, seed)` on a batch, here or through an executor, losing nothing."""
+"""Calling a plain `simulate(x, seed)`, here or through an executor, losing nothing."""
 
 import concurrent.futures
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Container, Sequence
+import queue
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sajax.drivers.result import attach
-from sajax.drivers.session.values import as_value
+from sajax.drivers.session.stepper import Batch
+from sajax.drivers.session.values import as_value, as_values
 
-Simulate: TypeAlias = Callable[[Any, int], Any]
+Simulate: TypeAlias = Callable[[Any, Any], Any]
 """From a point and an integer seed to a noisy value."""
-Keep: TypeAlias = Callable[[int, float], None]
-"""Takes the position of a call in its batch, and its value, as soon as that is there."""
+Name: TypeAlias = tuple[int | str, int]
+"""A call's batch and its position there, as in a `Value`."""
+
+
+class Request(NamedTuple):
+    """Calls to make, in order."""
+
+    names: Sequence[Name]
+    batch: Batch
+
+
+Keep: TypeAlias = Callable[[Request, int, Any], None]
+"""Takes the value of a request's call of that number, as soon as it is there."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Simulator:
-    """A user's function, and where to call it: by default here, and in order."""
+    """A user's function, and where to call it: by default here, and in order.
+
+    Attributes:
+        read: Checks what it returns.
+        is_batched: Whether it takes many points and their seeds at once.
+    """
 
     simulate: Simulate
     executor: Executor | None = None
     read: Callable[[Any], Any] = as_value
+    is_batched: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.simulate):
@@ -33,109 +52,171 @@ class Simulator:
                 f"`executor` must be a `concurrent.futures.Executor`, got {self.executor!r}. For a "
                 "Dask client, pass `client.get_executor()`."
             )
+        if self.is_batched and self.executor is not None:
+            raise ValueError("A `batched` simulator spreads its own work, and takes no `executor`.")
 
-    def observe(
-        self, points: Callable[[], Any], seeds: Sequence[int], known: Container[int], keep: Keep
-    ) -> None:
-        """Make the calls of a batch whose positions are not `known`, and `keep` each value.
+    @property
+    def workers(self) -> int:
+        """How many calls run at once, as far as the executor shows it."""
+        if _is_dask(self.executor):
+            return max(sum(vars(self.executor)["_client"].nthreads().values()), 1)
+        return getattr(self.executor, "_max_workers", None) or 1
 
-        If a call fails, its own error is raised, with `point` and `seed` attached. An executor
-        first finishes the batch, since not every one can tell which calls have begun. So the error
-        is that of the first point to fail in the batch's order, whatever the executor.
 
-        `points` gives a fresh copy each time, as the simulator may change the one it fails on.
-        """
-        calls = {
-            i: call for i, call in enumerate(zip(points(), seeds, strict=True)) if i not in known
-        }
-        failed = None if self.executor is None else _through(self.executor, self, calls, keep)
-        for i in calls if failed is None else failed:
+class Calls:
+    """The calls that have been started. Leaving it as a context does as `settle`.
+
+    If a call fails, its own error is raised, with `point` and `seed` attached. An executor first
+    finishes that call's batch, since not every one can tell which calls have begun. So the error is
+    that of the first point to fail in the order of the calls, whatever the executor.
+
+    Args:
+        points: Gives a fresh copy of a batch's points, as a simulator may change them.
+    """
+
+    def __init__(self, simulator: Simulator, points: Callable[[Batch], Any], keep: Keep) -> None:
+        self.simulator, self._points, self._keep = simulator, points, keep
+        self.running: dict[Future[Any], tuple[Request, int]] = {}
+        self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+
+    def __enter__(self) -> "Calls":
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        self.settle(is_failing=kind is not None)
+
+    def make(self, request: Request, is_enough: Callable[[], Any] = lambda: False) -> None:
+        """Make the calls. With an executor, return once `is_enough` and leave the rest running."""
+        if self.simulator.executor is not None:
+            self._start(self.simulator.executor, request)
+            while self.running and not is_enough():
+                if (future := self._finished.get()) in self.running and not self._collect(future):
+                    self._fail(future)
+        elif not self.simulator.is_batched:
+            self._one_by_one(request)
+        elif request.names:
+            self._at_once(request)
+
+    def settle(self, is_failing: bool = False) -> None:
+        """Cancel the calls that have not begun, and wait for the others, which are paid for."""
+        for future in concurrent.futures.as_completed([x for x in self.running if not x.cancel()]):
+            # `keep` holds a value even if it cannot write it.
+            with contextlib.suppress(*[OSError] * is_failing):
+                self._collect(future)
+        self.running.clear()
+
+    def _one_by_one(self, request: Request) -> None:
+        simulate, read, keep = self.simulator.simulate, self.simulator.read, self._keep
+        calls = zip(self._points(request.batch), request.batch.seeds.tolist(), strict=True)
+        for number, (point, seed) in enumerate(calls):
             try:
-                value = self.read(
-                    self.simulate(*calls[i]) if failed is None else failed[i].result()
-                )
+                value = read(simulate(point, seed))
             except Exception as error:
-                self._check_signature(error)
-                suspects, fresh = _suspects(error, i, failed, self.executor), points()
-                _blame(
-                    error, [fresh[each] for each in suspects], [seeds[each] for each in suspects]
-                )
+                self._blame(error, [(request, number)])
                 raise
-            keep(i, value)
+            keep(request, number, value)
 
-    def _check_signature(self, error: Exception) -> None:
-        if not isinstance(error, TypeError):
-            return
-        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
-            signature = inspect.signature(self.simulate)
+    def _at_once(self, request: Request) -> None:
+        simulator, seeds = self.simulator, request.batch.seeds.tolist()
+        try:
+            found = simulator.simulate(self._points(request.batch), seeds)
+            # Qiskit's cost functions give a number for a batch of one.
+            found = [found] if len(seeds) == 1 and isinstance(found, float) else found
+            values = as_values(found, len(seeds), simulator.read, "A `batched` answer")
+        except Exception as error:
+            self._blame(error, [(request, number) for number in range(len(seeds))])
+            raise
+        failure = None
+        for number, value in enumerate(values.tolist()):
             try:
-                signature.bind("x", "seed")
-            except TypeError:
-                raise TypeError(
-                    f"The simulator is called as `simulate(x, seed)`, and this one takes "
-                    f"`{signature}`. One that needs no seed can be `lambda x, seed: f(x)`."
-                ) from error
+                self._keep(request, number, value)
+            except OSError as error:  # The rest are paid for too.
+                failure = error
+        if failure is not None:
+            raise failure
 
-
-def _through(
-    executor: Executor, simulator: Simulator, calls: dict[int, tuple[Any, int]], keep: Keep
-) -> dict[int, Future[Any]]:
-    """Make the calls, and return those that failed, by their positions."""
-    waiting: dict[Future[Any], int] = {}
-    # Dask takes a function for pure, and would answer a second call from its cache.
-    options = {"pure": False} if type(executor).__module__.startswith("distributed.") else {}
-
-    def collect(future: Future[Any]) -> None:
-        if (value := _value(future, simulator)) is not None:
-            keep(waiting[future], value)
-            del waiting[future]
-
-    try:
-        for position, call in calls.items():
+    def _start(self, executor: Executor, request: Request) -> None:
+        # Dask takes a function for pure, and would answer a second call from its cache.
+        options = {"pure": False} if _is_dask(executor) else {}
+        started = {each.names[number] for each, number in self.running.values()}
+        calls = zip(self._points(request.batch), request.batch.seeds.tolist(), strict=True)
+        for number, call in enumerate(calls):
+            if request.names[number] in started:
+                continue
             try:
-                waiting[executor.submit(simulator.simulate, *call, **options)] = position
+                future = executor.submit(self.simulator.simulate, *call, **options)
             except BrokenExecutor:
-                if all(_value(future, simulator) is not None for future in waiting):
-                    raise
-                break  # A call that is waiting has broken it, and says so below.
-        for future in concurrent.futures.as_completed(list(waiting)):
-            collect(future)
-    except BaseException:  # Ctrl-C, or a full disk. Calls that have begun are paid for.
-        for future in concurrent.futures.as_completed([x for x in waiting if not x.cancel()]):
-            with contextlib.suppress(OSError):  # `keep` holds a value even if it cannot write it.
-                collect(future)
-        raise
-    return {position: future for future, position in waiting.items()}
+                for future in list(self.running):  # One of them may have broken it, and says so.
+                    if not self._collect(future):
+                        self._fail(future)
+                raise
+            self.running[future] = request, number
+            future.add_done_callback(self._finished.put)
+
+    def _collect(self, future: Future[Any]) -> bool:
+        """Wait for a call, and keep its value. False if it gave none."""
+        if future.cancelled() or future.exception() is not None:
+            return False
+        try:
+            value = self.simulator.read(future.result())
+        except (TypeError, ValueError, OverflowError):
+            return False
+        self._keep(*self.running[future], value)
+        del self.running[future]
+        return True
+
+    def _fail(self, failed: Future[Any]) -> None:
+        batches = {x: request.names[number][0] for x, (request, number) in self.running.items()}
+        for future in list(batches)[list(batches).index(failed) :]:
+            if batches[future] != batches[failed] and future.cancel():
+                del self.running[future]
+        for future in concurrent.futures.as_completed(
+            [x for x in self.running if not x.cancelled()]
+        ):
+            self._collect(future)
+        first = next(iter(self.running))
+        try:
+            self.simulator.read(first.result())
+        except Exception as error:
+            self._blame(error, [self.running[x] for x in self._suspects(error, first)])
+            raise
+
+    def _suspects(self, error: Exception, first: Future[Any]) -> list[Future[Any]]:
+        """The calls that may have caused an error. A worker's death fails all the unfinished."""
+        if not isinstance(error, BrokenExecutor):
+            return [first]
+        lost = [x for x in self.running if not x.cancelled() and type(x.exception()) is type(error)]
+        # A pool starts its calls in order, so those beyond its number of workers had not begun.
+        return lost[: getattr(self.simulator.executor, "_max_workers", None)]
+
+    def _blame(self, error: Exception, calls: list[tuple[Request, int]]) -> None:
+        _check_signature(self.simulator.simulate, error)
+        batches = [request.batch.take([number]) for request, number in calls]
+        points, seeds = [self._points(x)[0] for x in batches], [int(x.seeds[0]) for x in batches]
+        point, seed = (points[0], seeds[0]) if len(points) == 1 else (None, None)
+        for name, value in {"point": point, "seed": seed, "points": points, "seeds": seeds}.items():
+            vars(error).setdefault(name, value)  # Its own attributes of these names stay.
+        if len(points) == 1:
+            attach(error, note=f"In `simulate` at {point!r}, with seed {seed}.")
+        elif not self.simulator.is_batched:
+            attach(
+                error, note=f"A worker died while these were running: {points!r}, seeds {seeds}."
+            )
 
 
-def _value(future: Future[Any], simulator: Simulator) -> Any:
-    """The value of a call, once it has finished, or None if it gave none."""
-    if future.cancelled() or future.exception() is not None:
-        return None
-    try:
-        return simulator.read(future.result())
-    except (TypeError, ValueError, OverflowError):
-        return None
+def _is_dask(executor: Executor | None) -> bool:
+    return type(executor).__module__.startswith("distributed.")
 
 
-def _suspects(
-    error: Exception, position: int, failed: dict[int, Future[Any]] | None, executor: Any
-) -> list[int]:
-    """The calls that may have caused an error. A worker's death fails all that are unfinished."""
-    if failed is None or not isinstance(error, BrokenExecutor):
-        return [position]
-    lost = [
-        i for i, x in failed.items() if not x.cancelled() and type(x.exception()) is type(error)
-    ]
-    # A pool starts its calls in order, so those beyond its number of workers had not begun.
-    return lost[: getattr(executor, "_max_workers", None)]
-
-
-def _blame(error: Exception, points: list[Any], seeds: list[int]) -> None:
-    point, seed = (points[0], seeds[0]) if len(points) == 1 else (None, None)
-    for name, value in {"point": point, "seed": seed, "points": points, "seeds": seeds}.items():
-        vars(error).setdefault(name, value)  # Its own attributes of these names stay.
-    if len(points) == 1:
-        attach(error, note=f"In `simulate` at {point!r}, with seed {seed}.")
-    else:
-        attach(error, note=f"A worker died while these were running: {points!r}, seeds {seeds}.")
+def _check_signature(simulate: Simulate, error: Exception) -> None:
+    if not isinstance(error, TypeError):
+        return
+    with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+        signature = inspect.signature(simulate)
+        try:
+            signature.bind("x", "seed")
+        except TypeError:
+            raise TypeError(
+                f"The simulator is called as `simulate(x, seed)`, and this one takes "
+                f"`{signature}`. One that needs no seed can be `lambda x, seed: f(x)`."
+            ) from error

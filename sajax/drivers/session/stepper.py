@@ -30,6 +30,16 @@ T = TypeVar("T")
 Leaves: TypeAlias = list[Any]
 """The leaves of a pytree. A compiled call takes a list faster than it takes the tree."""
 
+Foresight: TypeAlias = Callable[[Any], tuple[jax.Array, Callable[[jax.Array], Any]]]
+"""Reads from a state which probes its next steps will ask for, whatever their values.
+
+For each batch that is planned, it gives how many steps on end will observe it. With that comes a
+function from a batch's number to a state that asks for it. The probes must be `absolute`, and have
+the same streams in every step.
+"""
+
+MOST_FORESEEN = 128
+"""The most steps that one compiled call hands out, or takes."""
 SEEDS = 2**31
 """Seeds are below this, and none is used again before all have been."""
 MOST_BATCH_BYTES = 2**30
@@ -48,6 +58,9 @@ class Batch(NamedTuple):
     points: np.ndarray
     seeds: np.ndarray
 
+    def take(self, numbers: Any) -> "Batch":
+        return Batch(self.points[numbers], self.seeds[numbers])
+
 
 class Stepper:
     """Steps an optimizer on told values, in the precision that JAX had when it was built.
@@ -56,15 +69,20 @@ class Stepper:
         plan: The cost of each step.
         first: The carry at the start.
         shapes: The shape and dtype of each leaf of a carry.
+        batches: How many batches the optimizer plans ahead, once a turn has shown it.
     """
 
     def __init__(
-        self, optimizer: optax.GradientTransformation, params: Params, key: jax.Array
+        self,
+        optimizer: optax.GradientTransformation,
+        params: Params,
+        key: jax.Array,
+        foresight: Foresight | None = None,
     ) -> None:
         self._size, self._x64 = trees.size(params), jnp.result_type(float) == np.float64
         self._dtypes = precision.widest_dtype(params), np.dtype(jnp.result_type(float))
         self._secret = np.asarray(jax.random.key_data(key))
-        self._optimizer = optimizer
+        self._optimizer, self._foresight, self.batches = optimizer, foresight, 1
         with on_cpu(self._x64):
             self.plan = plan_for(optimizer, params)
             if self.plan.keyword is None or not self.plan.is_batched:
@@ -101,16 +119,23 @@ class Stepper:
     def turn(
         self, stage: int, carry: Leaves, spent: int, values: np.ndarray | None
     ) -> tuple[Leaves, Batch]:
-        """Step on `values`, if there are any, and ask for the batch after `spent` observations."""
-        header = np.array((values is not None, spent % SEEDS), np.uint32)
-        if values is None:
-            entries = (self._size,) if self.plan.keyword == "operator_fn" else ()
-            values = np.zeros((self.plan.costs[stage], *entries))
-        told = Told.of(values, *self._dtypes)
+        """Take the steps that `values` answer, and ask for the calls after `spent` observations."""
+        cost, room = self.plan.costs[stage], MOST_FORESEEN if self._foresight else 1
+        entries = (self._size,) if self.plan.keyword == "operator_fn" else ()
+        padded, count = np.zeros((room * cost, *entries)), 0 if values is None else len(values)
+        if count:
+            padded[:count] = values
+        header = np.array((count // cost, spent % SEEDS), np.uint32)
+        told = Told.of(padded, *self._dtypes)
         program = self._programs.get(stage) or self._prepare(stage, carry, header, told)
         with jax.enable_x64(self._x64):
-            carry, points, seeds = program(carry, header, told)
-        return carry, Batch(np.asarray(points), np.asarray(seeds))
+            carry, points, seeds, repeats = program(carry, header, told)
+        points, seeds = np.asarray(points), np.asarray(seeds)
+        if repeats is not None:
+            self.batches = len(points)
+            planned = np.repeat(np.arange(len(points)), np.minimum(np.asarray(repeats), room))
+            points = points[planned[:room]].reshape(-1, self._size)
+        return carry, Batch(points, seeds[: len(points)])
 
     def seeds(self, first: int, count: int) -> np.ndarray:
         """The seeds of so many observations with no common noise, from the number `first` on."""
@@ -133,6 +158,16 @@ class Stepper:
             snapshot = with_new_adaptive(snapshot, self._optimizer, self.shapes.params)
         return self.to_device(snapshot.tree("carry", self.shapes))
 
+    def with_state(self, change: Callable[..., Any], carry: Leaves) -> Leaves:
+        """The carry with `change(state, params)` as its state."""
+        tree = self._as_carry(carry)
+        with on_cpu(self._x64):
+            change = Computation.of(change, tree.state, tree.params)
+            state = compiling.jit(Computation.__call__, (), self._options)(
+                change, tree.state, tree.params
+            )
+        return self.to_device(to_host(tree._replace(state=state)))
+
     def to_device(self, tree: Any) -> Leaves:
         with on_cpu(self._x64):
             return jax.device_put(jax.tree.leaves(tree), cpu())
@@ -144,7 +179,9 @@ class Stepper:
         """Compile ahead, or the structures would be compared at every step."""
         self.check_size(stage)
         with on_cpu(self._x64):
-            step = Partial(_turn, self._optimizer, self._secret, self.plan, stage)
+            # Without `init`, whose arrays would make another program of the same step.
+            update = optax.GradientTransformationExtraArgs(None, self._optimizer.update)  # type: ignore[arg-type]
+            step = Partial(_turn, update, self._foresight, self._secret, self.plan, stage)
             turn = Computation.of(step, self.shapes, *told, name="optimizer")
             arrays, structure = self.to_device(to_host(turn)), jax.tree.structure(self.shapes)
             flat = compiling.jit(_flat_turn, (0, 1), self._options)
@@ -168,27 +205,42 @@ def _flat_turn(code: Any, structure: Any, arrays: Leaves, carry: Leaves, *told: 
 
 def _turn(
     optimizer: Any,
+    foresight: Foresight | None,
     secret: jax.Array,
     plan: Plan,
     stage: int,
     carry: Carry,
     header: jax.Array,
     told: Told,
-) -> tuple[Leaves, jax.Array, jax.Array]:
-    key = jax.random.wrap_key_data(secret, impl=validation.GENERATOR)
+) -> tuple[Leaves, jax.Array, jax.Array, jax.Array | None]:
+    key, cost = jax.random.wrap_key_data(secret, impl=validation.GENERATOR), plan.costs[stage]
 
     def step(observer: Any, carry: Carry) -> Carry:
         return step_with_observer(optimizer, carry, method_key(plan, key, carry), observer)
 
+    def answer(number: jax.Array, carry: Carry) -> Carry:
+        part = (jax.lax.dynamic_slice_in_dim(x, number * cost, cost) for x in told)
+        return step(_Replayer(stage, Told(*part)), carry)
+
+    def ask(carry: Carry) -> tuple[jax.Array, jax.Array]:
+        try:
+            step(_Recorder(stage), carry)
+        except _Asked as asked:
+            points, streams = asked.args[0].map(lambda x, stream: (vectors.ravel(x, x), stream))
+        return points.reshape(streams.size, -1), streams.astype(np.uint32).ravel()
+
     # A first batch comes from the same program with nothing told, so that it rounds alike.
-    answered = functools.partial(step, _Replayer(stage, told))
-    carry = jax.lax.cond(header[0] != 0, answered, lambda carry: carry, carry)
-    try:
-        step(_Recorder(stage), carry)
-    except _Asked as asked:
-        points, streams = asked.args[0].map(lambda x, stream: (vectors.ravel(x, x), stream))
-    seeds = shuffle_seeds(header[1] + streams.astype(np.uint32).ravel(), secret)
-    return jax.tree.leaves(carry), points.reshape(len(seeds), -1), seeds
+    carry = jax.lax.fori_loop(np.uint32(0), header[0], answer, carry)
+    if foresight is None:
+        (points, streams), repeats = ask(carry), None
+    else:
+        repeats, turned = foresight(carry.state)
+        numbers = jnp.arange(len(repeats))
+        points, streams = jax.vmap(lambda n: ask(carry._replace(state=turned(n))))(numbers)
+        streams = (
+            jnp.arange(MOST_FORESEEN, dtype=jnp.uint32)[:, None] * cost + streams[:1]
+        ).ravel()
+    return jax.tree.leaves(carry), points, shuffle_seeds(header[1] + streams, secret), repeats
 
 
 def shuffle_seeds(numbers: Any, secret: Any) -> Any:

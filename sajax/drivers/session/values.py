@@ -53,14 +53,16 @@ def as_vector(like: Any, labels: Labels | None, value: Any) -> list[float]:
         ) from error
 
 
-def as_values(values: Any, count: int, read: Callable[[Any], Any] = as_value) -> np.ndarray:
+def as_values(
+    values: Any, count: int, read: Callable[[Any], Any] = as_value, who: str = "`tell`"
+) -> np.ndarray:
     """The `count` values of a batch, in float64."""
     if not isinstance(values, list):
         if isinstance(values, dict | set | str | bytes) or not np.iterable(values):
-            raise TypeError(f"`tell` takes a sequence of {count} values, got {values!r}.")
+            raise TypeError(f"{who} takes a sequence of {count} values, got {values!r}.")
         values = np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
     if len(values) != count:
-        raise ValueError(f"`tell` needs {count} values, one for each point, got {len(values)}.")
+        raise ValueError(f"{who} needs {count} values, one for each point, got {len(values)}.")
     return np.array(list(map(read, values)))
 
 

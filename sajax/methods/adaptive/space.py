@@ -97,6 +97,7 @@ class Domain:
         return jnp.any(jnp.abs(x - self.start) > constants.RUNAWAY * self.usual)
 
 
+@jax.jit
 def guess_scale(x: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
     """The size of each entry, drawn to the common size as far as chance explains their spread."""
     telling = x != 0

@@ -18,7 +18,7 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _MEAN_RADIUS = 0.85
 # A coordinate is narrow if its probes lie within this share of the usual scale.
 _NARROW = 0.05
-_LOW_DEGREES = np.array([Term.AXES, Term.BOWL, Term.QUADRATIC, Term.SLOPE])
+_LOW_DEGREES = np.array([Term.AXES, Term.BOWL, Term.QUADRATIC, Term.SLOPE], np.int32)
 
 
 class Bowl(NamedTuple):

@@ -94,6 +94,7 @@ class SurrogateSearch:
         """In scales."""
         return self.tuning.first_width * self.dim**self.tuning.width_power
 
+    @jax.jit
     def start(self, domain: Domain) -> tuple[Surrogate, Report]:
         x, tuning = domain.start, self.tuning
         size = np.clip(constants.WINDOW_A_COORDINATE * self.dim, *constants.WINDOW_LIMITS)

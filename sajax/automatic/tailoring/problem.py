@@ -1,0 +1,98 @@
+"""What the user has said of the parameters and the objective, and the method that suits it."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.tree_util import Partial
+
+from sajax.automatic.tailoring import settings
+from sajax.automatic.tailoring.evidence import Evidence, as_evaluations
+from sajax.automatic.tailoring.queue import Pipeline
+from sajax.automatic.tailoring.transform import Tailored, placed
+from sajax.automatic.tailoring.units import Units, free_entries, whole_leaves
+from sajax.core import trees, vectors
+from sajax.core.bounds import Box
+from sajax.core.masks import Mask, as_mask
+from sajax.core.types import Params, Transform, as_transform
+from sajax.drivers.checkpoint.identity import digest
+from sajax.methods.adaptive.method import _Adaptive
+
+
+class Problem(NamedTuple):
+    """The options, checked. Build it with `of`.
+
+    Attributes:
+        start: The parameters, whole where they must be.
+        sign: -1 for a maximum, and else 1.
+        units: Those of the free coordinates.
+        is_plain: Whether the method can take it as it is.
+        observed: The flattened points of earlier evaluations, and their values.
+    """
+
+    start: Params
+    box: Box | None
+    mask: Mask
+    sign: int
+    units: Units
+    is_plain: bool
+    observed: tuple[np.ndarray, np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        x0: Any,
+        start: Params,
+        box: Box | None,
+        mask: Any = None,
+        scale: Any = None,
+        log: Any = False,
+        integer: Any = False,
+        maximize: bool = False,
+        observed: Any = None,
+    ) -> "Problem":
+        if not isinstance(maximize, bool | np.bool_):
+            raise TypeError(f"`maximize` must be True or False, got {maximize!r}.")
+        mask = as_mask(mask)
+        units = Units.of(x0, start, box, mask, scale, log, integer)
+        if box is not None:
+            box.check_start(start)
+        if units.integer.any():
+            free = mask.take(start)
+            start = placed(units.allowed(vectors.ravel(free, free)), start, mask)
+        none = np.zeros((0, trees.size(start))), np.zeros(0)
+        observed = none if observed is None else as_evaluations(observed, x0, start)
+        is_special = units.log.any() or units.integer.any() or maximize or len(observed[1])
+        is_plain = scale is None and not is_special
+        return cls(start, box, mask, -1 if maximize else 1, units, is_plain, observed)
+
+    @property
+    def whole_leaves(self) -> list[bool]:
+        return whole_leaves(self.units, self.mask, self.start)
+
+    def identity(self) -> dict[str, str]:
+        """The options under their own names, for a refusal to quote."""
+        units, given = self.units, len(self.observed[1])
+        options = {name: getattr(units, name) for name in ("log", "integer", "scale")}
+        words = {name: str(x.tolist()) if x.size < 10 else digest(x) for name, x in options.items()}
+        words["maximize"] = str(self.sign < 0)
+        words["observed"] = f"{given} values ({digest(self.observed)})" if given else "None"
+        return {f"problem.{name}": text for name, text in words.items()}
+
+    def method(self, pipeline: Pipeline = Pipeline()) -> Transform:  # noqa: B008
+        if self.is_plain and pipeline == Pipeline():
+            return as_transform(_Adaptive(self.box, self.mask, None))
+        name = np.array(zlib.crc32(digest(self.observed).encode()), np.uint32)
+        rule = Tailored(self.box, self.units, np.float32(self.sign), name, self.mask, pipeline)
+        evidence = self.evidence(*self.observed)
+        return Transform(Partial(Tailored.init, rule, evidence), Partial(Tailored.update, rule))
+
+    def evidence(self, rows: np.ndarray, values: np.ndarray) -> Evidence | None:
+        """What the model can use: finite values at points that the search itself might try."""
+        if not len(values):
+            return None
+        free, (lower, upper) = free_entries(self.mask, self.start), self.units.exact
+        frozen, x = settings.flat(self.start, self.start, "params")[~free], rows[:, free]
+        inside = (lower <= x) & (x <= upper) & ((x > 0) | ~self.units.log)
+        usable = np.isfinite(values) & inside.all(1) & (rows[:, ~free] == frozen).all(1)
+        return Evidence.of(x[usable], values[usable]) if usable.any() else None
