@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NOTEBOOKS ?= force
 PYTEST := -m pytest -q -n auto
 
-.PHONY: demo test test-float64 test-oldest test-newest lint api notebooks package speed peers
+.PHONY: demo test test-float64 test-oldest test-newest lint docs package speed peers
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m experiments.demo
@@ -28,11 +29,11 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-api: $(VENV)/has-demo
-	$(BIN)/python -m docs.build_api
-
-notebooks: $(VENV)/has-dev
-	PATH="$(abspath $(BIN)):$$PATH" jupyter-execute notebooks/*.ipynb
+# The site, in build/docs. `make docs NOTEBOOKS=off` does not execute the notebooks.
+docs: $(VENV)/has-dev
+	rm -rf build/docs docs/generated
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m sphinx --fail-on-warning --quiet \
+		--conf-dir docs --define nb_execution_mode=$(NOTEBOOKS) . build/docs
 
 package: $(VENV)/has-dev
 	$(BIN)/python tests/installed.py

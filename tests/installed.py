@@ -34,12 +34,12 @@ def main(folder):
     python("-m", "pip", "install", "--quiet", *folder.glob("*.whl"))
     check("a wheel")
 
-    # A notebook's first cell, with a git URL as its source, must leave the JAX that it finds.
+    # A notebook's install line, with a git URL as its source, must leave the JAX that it finds.
     python("-m", "pip", "uninstall", "--quiet", "--yes", "sajax-optim")
     notebook = json.loads(min((ROOT / "notebooks").glob("*.ipynb")).read_text("utf-8"))
-    cell = "".join(notebook["cells"][0]["source"])
+    line = re.search(r"%pip (.*)", "".join(notebook["cells"][1]["source"]))[1]
     before = python("-c", JAX_VERSION)
-    python("-c", cell.replace('SOURCE = ""', f'SOURCE = "git+{ROOT.as_uri()}"'))
+    python("-m", "pip", *line.replace("..", f"git+{ROOT.as_uri()}").split())
     assert python("-c", JAX_VERSION) == before
     check("a git URL")
 

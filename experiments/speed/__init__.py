@@ -1,1 +1,1 @@
-"""Benchmarks. `docs/speed.md` has their figures."""
+"""Benchmarks. `docs/benchmarks/speed.md` has their figures."""

@@ -1,4 +1,4 @@
-"""The time for an observation: every method through every driver, in a small and a large problem.
+"""The time for an observation: each method on a JAX oracle, in a small and a large problem.
 
 It needs the peers of experiments/peers.txt. The oracle's own time is included. One replication.
 """
@@ -8,11 +8,9 @@ import time
 import warnings
 
 import jax
-import noisyopt
 import numpy as np
 import optax
 from evosax.algorithms import Open_ES
-from qiskit_algorithms.optimizers import SPSA
 
 import sajax
 from experiments.speed import baseline
@@ -20,7 +18,6 @@ from sajax.drivers.plan import trace_plan
 
 KEY = jax.random.key(0)
 BUDGETS = {10: 50_000, 1_000: 6_000}
-PYTHON_BUDGET = 6_000
 ETA = sajax.power_schedule(1e-3, 0.6)
 KERNEL = sajax.finite_difference(sajax.sphere(), sajax.smoothing_kernel(3), 0.3)
 OPERATOR_METHODS = {
@@ -43,13 +40,6 @@ VALUE_METHODS = {
     "second_order_spsa": sajax.second_order_spsa(ETA, 0.3),
     "adaptive": sajax.adaptive(),
 }
-
-
-def simulator():
-    noise = np.random.default_rng(0)
-    return lambda x, seed=0: (
-        np.sum(np.sqrt(1 + x * x) + 0.1 * x * x) + 0.1 * noise.standard_normal()
-    )
 
 
 def through_run(optimizer, oracle, x, budget):
@@ -80,12 +70,6 @@ def through_scan(optimizer, oracle, x, budget):
     )
 
 
-def through_session(optimizer, oracle, x, budget):
-    return lambda x: sajax.Session(optimizer, x, KEY).run(
-        simulator(), budget=budget, progress=False
-    )
-
-
 def evosax_es(x, budget):
     strategy = Open_ES(population_size=16, solution=x, use_antithetic_sampling=True)
     settings = strategy.default_params
@@ -100,16 +84,6 @@ def evosax_es(x, budget):
     return jax.jit(lambda x: jax.lax.scan(generation, strategy.init(KEY, x, settings), keys)[0])
 
 
-def python_peers(budget):
-    def with_noisyopt(x):
-        noisyopt.minimizeSPSA(simulator(), x.astype(float), niter=budget // 2, paired=False, a=1e-3)
-
-    def with_qiskit(x):
-        SPSA(budget // 2, learning_rate=1e-3, perturbation=0.3).minimize(simulator(), x)
-
-    return {"noisyopt SPSA": with_noisyopt, "Qiskit SPSA": with_qiskit}
-
-
 def cell(call, x, observations):
     """Microseconds an observation, and in brackets the seconds that the first call adds."""
     began = time.perf_counter()
@@ -119,11 +93,9 @@ def cell(call, x, observations):
 
 
 def row(optimizer, oracle, x):
-    drivers = [through_scan, through_run, through_jit]
-    drivers += [through_session] if oracle is baseline.noisy_value else []
     cells = []
-    for driver in drivers:
-        budget = PYTHON_BUDGET if driver is through_session else BUDGETS[x.size]
+    for driver in (through_scan, through_run, through_jit):
+        budget = BUDGETS[x.size]
         if optimizer is VALUE_METHODS["second_order_spsa"] and x.size > 100:
             budget = 20  # Each step decomposes the Hessian.
         try:
@@ -132,24 +104,22 @@ def row(optimizer, oracle, x):
             cells.append(cell(driver(optimizer, oracle, x, budget), x, spent))
         except ValueError:
             cells.append("refused")
-    return cells + [""] * (4 - len(cells))
+    return cells
 
 
 def main():
     warnings.simplefilter("ignore")  # The peers' advice on tuning.
     for dim, budget in BUDGETS.items():
         x = np.ones(dim, np.float32)
-        print(f"\n| {dim:,} dimensions | Own `scan` | `run` | `jit(run)` | `Session` or Python |")
-        print("|---" * 5 + "|")
+        print(f"\n| {dim:,} dimensions | Own `scan` | `run` | `jit(run)` |")
+        print("|---" * 4 + "|")
         for methods, oracle in (
             (OPERATOR_METHODS, baseline.noisy_operator),
             (VALUE_METHODS, baseline.noisy_value),
         ):
             for name, optimizer in methods.items():
                 print(f"| {name} | {' | '.join(row(optimizer, oracle, x))} |", flush=True)
-        print(f"| evosax antithetic ES | {cell(evosax_es(x, budget), x, budget)} | | | |")
-        for name, call in python_peers(PYTHON_BUDGET).items():
-            print(f"| {name} | | | | {cell(call, x, PYTHON_BUDGET)} |", flush=True)
+        print(f"| evosax antithetic ES | {cell(evosax_es(x, budget), x, budget)} | | |")
 
 
 if __name__ == "__main__":
