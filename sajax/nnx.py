@@ -9,6 +9,8 @@ from sajax.core.types import Params
 from sajax.estimators import gradients
 from sajax.estimators.finite_difference import FiniteDifference
 
+__all__ = ["value_and_grad"]
+
 
 def value_and_grad(
     loss: Callable[..., Any], estimator: FiniteDifference, *, has_aux: bool = False, wrt: Any = None

@@ -31,7 +31,7 @@ class Sweep:
         errors: The last error, with an axis for each gain and then one of replications.
         status: The status codes, likewise.
         observations: The oracle calls of each replication.
-        curves: The errors along the way: an array of `Curve`s, with an axis for each gain.
+        curves: The errors along the way: an array with an axis for each gain, each entry a `Curve`.
     """
 
     grid: dict[str, np.ndarray]

@@ -75,7 +75,7 @@ def fabian_design(pairs: int, replicates: int = 1) -> FabianDesign:
     observations.
 
     Args:
-        pairs: m.
+        pairs: Their number, m.
         replicates: K, which scales the counts: they sum to about K m.
 
     Returns:

@@ -62,7 +62,7 @@ def fabian(
     `o(log³t / t)` in the limit, but at feasible budgets `pairs=2` is often better.
 
     Args:
-        step_scale: a.
+        step_scale: The gain a.
         width_scale: c, a number or an array; or a pytree of these, one for each leaf.
         pairs: m, or None for the growing design.
         replicates: K, which scales how often each point is observed.

@@ -45,7 +45,7 @@ def spall_gains(step_scale: Scalar, width_scale: Scalar, steps: int) -> tuple[Sc
     """Spall's step size `a / (n + A)^0.602` and width `c / n^0.101`, for steps n from 1.
 
     Args:
-        step_scale: a.
+        step_scale: The gain a.
         width_scale: c, about the standard deviation of the noise.
         steps: The number of steps planned, of which A is a tenth.
     """
