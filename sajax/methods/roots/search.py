@@ -165,7 +165,9 @@ class Search(NamedTuple):
         damping = jnp.where(verdict.is_far, 1e-10, damping)
         inverse = Inverse.of(slopes, metric, basis, pooled.count, damping)
         seen = where(verdict.stands_alone, here, pooled)
-        step = Step.of(seen, inverse, basis, base, self.side, limits)
+        step = Step.of(
+            seen, inverse, basis, base, self.side, limits, ~verdict.is_far & ~inverse.is_rough
+        )
         report = Report.of(step, inverse, pooled, search.batches, limits.lower < limits.upper)
 
         explained = metric.square(step.remainder) < verdict.square / 2
@@ -199,7 +201,9 @@ class Search(NamedTuple):
         solution = jnp.where(verdict.is_far, x, step.target)
         report = report._replace(solution=jnp.where(redirected, line.origin.point, solution))
         found = ~verdict.is_far & (search.pooled_steps >= constants.SETTLED * search.steps)
-        return search, point, report, found & (pooled.count > 0)
+        # A bound that holds an equation of the other sign may be a dead end, and no solution.
+        dead_end = (step.stiffness < 0) & (report.slack > 3 * report.errors)
+        return search, point, report, found & (pooled.count > 0) & ~dead_end.any()
 
     def _observed(self, x: jax.Array, values: jax.Array, valid: jax.Array) -> "Search":
         round = self.round._replace(

@@ -49,8 +49,12 @@ class Step(NamedTuple):
         base: jax.Array,
         side: jax.Array,
         limits: Limits,
+        is_sure: jax.Array,
     ) -> "Step":
-        """From the mean point and the mean observation. It is one turn of an active-set method."""
+        """From the mean point and the mean observation. It is one turn of an active-set method.
+
+        Unless the model `is_sure`, a bound holds a coordinate only once a search has led there.
+        """
         jacobian, weights = inverse.jacobian, basis @ inverse.matrix
         residual = seen.mean + jacobian @ (base - seen.point)
         whole = jnp.nan_to_num(-inverse.matrix @ residual, posinf=0.0, neginf=0.0)
@@ -62,5 +66,6 @@ class Step(NamedTuple):
         stiffness = jnp.diag(jacobian) - jnp.sum(jacobian @ weights * jacobian.T, 1)
         outwards = jnp.where(stiffness < 0, remainder, -remainder) * side >= 0
         stays = outwards | (limits.lower == limits.upper)
-        side = jnp.where(side == 0, jnp.sign(reached - target), jnp.where(stays, side, 0))
+        meets = jnp.where(is_sure | (target == base), jnp.sign(reached - target), 0)
+        side = jnp.where(side == 0, meets, jnp.where(stays, side, 0))
         return cls(base, residual, remainder, target, length, weights, stiffness, side)
