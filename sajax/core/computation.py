@@ -72,6 +72,11 @@ class Computation:
         return compiling.jit(Computation.__call__).eval_shape(self, *examples)
 
     @property
+    def fingerprint(self) -> jaxprs.Fingerprint | None:
+        """That of its operations, if it was traced."""
+        return self.code.fingerprint if isinstance(self.code, _Traced) else None
+
+    @property
     def has_custom_rules(self) -> bool:
         """Whether it has derivative rules. They run only when used, so edits to them are unseen."""
         found = jaxprs.equations(self.code.jaxpr.eqns if isinstance(self.code, _Traced) else ())
@@ -149,6 +154,10 @@ class _Traced:
 
 
 _Code = _Untraced | _Traced
+_PLAIN = (
+    *(int, float, str, types.NoneType, np.generic, np.dtype, enum.Enum),
+    *(types.CodeType, Computation, PyTreeDef),
+)
 
 
 def _release(reference: weakref.ref[_Traced], _: Any) -> None:
@@ -181,8 +190,7 @@ def is_own(tree: Any) -> bool:
 
 def _foreign(node: Any) -> Iterator[Any]:
     """The parts of a callable pytree that are neither plain data nor sajax's own code."""
-    plain = Computation | PyTreeDef | int | float | str | np.generic | np.dtype | enum.Enum | None
-    if _is_array(node) or isinstance(node, plain):
+    if isinstance(node, _PLAIN) or _is_array(node):
         return
     if isinstance(node, Partial):
         parts = [node.func, node.args, node.keywords]

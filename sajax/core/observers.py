@@ -28,8 +28,9 @@ Bind: TypeAlias = Callable[[Oracle], Oracle]
 VALUE_SIGNATURE = "a value oracle `f(params, key) -> scalar`"
 OPERATOR_SIGNATURE = "an operator oracle `A(params, key) -> pytree like params`"
 _HOW_CALLED = (
-    "sajax called this as `oracle(params, key)`, with traced arrays and a JAX key. For a simulator "
-    "`(x, seed)` that uses NumPy, see `sajax.Session` or `sajax.minimize_external`."
+    "sajax called this as `oracle(params, key)`, followed by any state and batch, with traced "
+    "arrays and a JAX key. For a simulator `(x, seed)` that uses NumPy, see `sajax.Session` or "
+    "`sajax.minimize_external`."
 )
 UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -262,7 +263,7 @@ def _call(oracle: Oracle, params: Params, key: jax.Array, wanted: str) -> Any:
             raise
         raise TypeError(
             f"Expected {wanted}, but calling it so failed: {error}. An oracle takes the key even "
-            "if it has no noise."
+            "if it has no noise, and a state or a batch only with `oracle_state=` or `data=`."
         ) from error
 
 

@@ -117,9 +117,22 @@ def as_oracle_state(state: Any) -> Any:
             return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
         if (array := np.array(leaf)).dtype.kind in "OSUMm":
             raise TypeError(f"`oracle_state` must be a pytree of arrays and numbers, got {leaf!r}.")
-        return jax.device_put(array)
+        return jax.device_put(narrowed("oracle_state", array))
 
     return jax.tree.map(as_array, state)
+
+
+def narrowed(name: str, array: Any) -> Any:
+    """NumPy's integers in the dtype that JAX gives them, refusing any that would wrap round."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu":
+        return array
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if narrow is not array and (lost := array[narrow != array]).size:
+        raise ValueError(
+            f"`{name}` holds {lost[0]}, which {narrow.dtype} cannot. Rescale it, convert it to a "
+            "float, or enable JAX's 64-bit types."
+        )
+    return narrow
 
 
 def require_params(params: Params, method: str) -> None:

@@ -1,7 +1,6 @@
 """A job as computations, traced anew for each call of a driver so that none is ever stale."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,13 +8,16 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sajax.core import compiling, trees
-from sajax.core.computation import Computation, is_own
-from sajax.core.observers import UNTRACEABLE
+from sajax.core.computation import Computation
 from sajax.core.types import Params
 from sajax.drivers.job import Block, Carry, Job, checked_call, start_carry
 from sajax.drivers.plan import plan_for
+from sajax.drivers.settling import settled
 
-_SCHEDULE_FIELDS = {"step_size", "width", "weights", "radius", "schedules"}
+_ONE_BATCH = (
+    "The oracle's batch had shape {}. A step takes one item of an iterable, or one row of arrays: "
+    "for batches of b rows, reshape those to (steps, b, ...)."
+)
 
 
 class Program:
@@ -27,6 +29,7 @@ class Program:
         key: The key of the whole run.
         oracle_state: The oracle's first state, or None.
         batch: The first batch of the data, or None.
+        settled: The optimizer in a form that cannot go stale, if it has one.
         plan: The observations that the steps make.
         start: From the start and the oracle's state to a `Carry`.
         carry: The shapes of one replication's carry.
@@ -37,7 +40,8 @@ class Program:
     ) -> None:
         self.job, self.params, self.key = job, params, key
         self.oracle_state, self.batch = oracle_state, batch
-        self._optimizer = _with_traced_schedules(job.optimizer)
+        self.settled = None if is_eager() else settled(job.optimizer)
+        self._optimizer = job.optimizer if self.settled is None else self.settled
         self.plan = plan_for(self._optimizer, params)
         if oracle_state is not None:
             self.plan.require_direct()
@@ -53,7 +57,12 @@ class Program:
             kinds = self.plan.keyword == "value_fn", self.oracle_state is not None
             inputs = [part for part in (self.oracle_state, batch) if part is not None]
             call = Partial(checked_call, self.job.oracle, *kinds)
-            self._oracles[form] = Computation.of(call, self.params, self.key, *inputs)
+            try:
+                self._oracles[form] = Computation.of(call, self.params, self.key, *inputs)
+            except Exception as error:
+                if batch is not None:
+                    error.add_note(_ONE_BATCH.format(jax.tree.map(np.shape, batch)))
+                raise
         return self._oracles[form]
 
     @functools.cached_property
@@ -94,36 +103,6 @@ class Program:
         return not is_eager() and trees.is_traced(
             (self.start, self.step(0, self.first_block), self.record)
         )
-
-
-def _with_traced_schedules(optimizer: Any) -> Any:
-    """The optimizer with any schedules of the user's traced, if it has no other code of theirs.
-
-    Then it is all sajax's own, and its step, which takes far longer to trace, comes from a cache.
-    """
-
-    def is_schedule(path: Any, leaf: Any) -> bool:
-        fields = [part.name for part in path if isinstance(part, jax.tree_util.GetAttrKey)]
-        return callable(leaf) and bool(fields) and fields[-1] in _SCHEDULE_FIELDS
-
-    def replaced(convert: Callable[[Any], Any]) -> Any:
-        return jax.tree.map_with_path(
-            lambda p, x: convert(x) if is_schedule(p, x) else x, optimizer
-        )
-
-    if is_own(optimizer) or not is_own(replaced(lambda _: None)) or is_eager():
-        return optimizer
-    traced: dict[int, Computation] = {}  # A schedule is in the tree once for each use of it.
-
-    def trace(schedule: Any) -> Computation:
-        if id(schedule) not in traced:
-            traced[id(schedule)] = Computation.of(schedule, np.int32(0), name="schedule")
-        return traced[id(schedule)]
-
-    try:
-        return replaced(trace)
-    except UNTRACEABLE:
-        return optimizer  # Its plan fails too, and says why.
 
 
 def form_of(tree: Any) -> tuple[Any, ...]:

@@ -88,6 +88,32 @@ def test_resuming_neither_repeats_nor_skips(tmp_path):
         run(iter(ROWS[:3]), resume=first)
 
 
+@pytest.mark.parametrize("form", [np.asarray, iter])
+def test_a_folder_refuses_an_edit_to_any_row_that_it_used_and_takes_new_ones(tmp_path, form):
+    run(ROWS, steps=12, checkpoint=tmp_path)
+    for row in (6, 11):
+        with pytest.raises(sajax.CheckpointError, match="differs within its first 12 batches"):
+            run(form(ROWS + (np.arange(23) == row).astype(np.float32)), checkpoint=tmp_path)
+    with pytest.raises(sajax.CheckpointError, match="ended after 7 batches"):
+        run(iter(ROWS[:7]), checkpoint=tmp_path)
+    later = np.concatenate([ROWS[:12], ROWS])
+    assert_used(run(form(later), checkpoint=tmp_path), later)
+
+
+def test_an_error_in_the_oracle_shows_the_shape_of_its_batch():
+    with pytest.raises(ValueError, match=r"batch had shape \(\).*reshape"):
+        sajax.run(sajax.robbins_monro(1.0), lambda x, key, rows: rows @ rows, 0.0, 0, data=ROWS)
+
+
+@pytest.mark.parametrize("form", [np.array, iter])
+def test_integers_that_would_wrap_round_are_refused(form):
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="`data` holds 1700000000000, which int32 cannot"):
+            run(form([1, 2, 1_700_000_000_000]))
+        with pytest.raises(ValueError, match="`oracle_state` holds 4294967296"):
+            sajax.run(sajax.robbins_monro(1.0), oracle, 0.0, 0, oracle_state=2**32, data=ROWS)
+
+
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
 def test_a_source_that_fails_leaves_a_result_from_which_to_go_on(error):
     def failing():
@@ -117,6 +143,9 @@ def test_the_source_is_read_only_a_block_ahead():
     [
         (iter([]), "empty"),
         ((ROWS, ROWS[1:]), "same, positive number of rows"),
+        (reusing_its_array, "Pass what it returns"),
+        (np.ma.masked_equal(ROWS, 9), "masked entries"),
+        (iter(np.ma.masked_equal(ROWS, 9)), "masked entries"),
         ("rows.csv", "arrays or an iterable"),
         (["a", "b"], "must hold numbers"),
     ],

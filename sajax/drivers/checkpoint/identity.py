@@ -10,10 +10,9 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import importlib.metadata
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -21,14 +20,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sajax.core import jaxprs, precision
+from sajax.core import jaxprs, precision, release, trees
+from sajax.core.computation import Computation
 from sajax.core.observers import OracleObserver
 from sajax.core.types import Params, with_keywords
+from sajax.drivers.settling import settled
 
 Identity: TypeAlias = dict[str, Any]
 
 _NAMED_PACKAGES = ("builtins", "functools", "jax", "jaxlib", "logging", "numpy", "scipy")
 _OPTIMIZER_PACKAGES = ("optax", "sajax")
+# Another release may trace the same function to other operations.
+_RELEASES = f"jax {jax.__version__}, optax {optax.__version__}, sajax {release.__version__}"
 MEASURED_TOLERANCE = 1e-3
 """How far a number that is computed anew may be from its stored self, as a share."""
 # What users call the settings that a method keeps under other names.
@@ -42,8 +45,15 @@ _AS_TYPED = {
 }
 
 
-def identify(params: Params, key: jax.Array, **settings: Any) -> Identity:
-    """The identity of a run as its settings stand now. They include its `optimizer`."""
+def identify(
+    params: Params, key: jax.Array, traced: Mapping[str, Any] | None = None, **settings: Any
+) -> Identity:
+    """The identity of a run as its settings stand now. They include its `optimizer`.
+
+    Args:
+        traced: For a setting's name, a pytree with the user's code in it as `Computation`s. The
+            optimizer may be left out, and is then traced here.
+    """
     leaves = jax.tree.leaves_with_path(params)
     shapes = (f"{jax.tree_util.keystr(at)}{x.dtype}{list(x.shape)}" for at, x in leaves)
     identity = {"shape of params": ", ".join(shapes), "key": _array(key)}
@@ -54,9 +64,9 @@ def identify(params: Params, key: jax.Array, **settings: Any) -> Identity:
             identity[f"start{jax.tree_util.keystr(at)}"] = _array(leaf)
     owners = {re.split(r"\W", path)[0] for path, _, is_users in nodes if is_users}
     for name in sorted(owners):
-        function = functools.partial(_USES[name], settings["optimizer"], settings[name])
-        where = f"{_releases()}, {jnp.result_type(float)}"
-        identity[f"{name} traced ({where})"] = _computation(function, params, key)
+        form = (traced or {}).get(name) or _traced(settings[name], params, key)
+        where = f"{_RELEASES}, {jnp.result_type(float)}"
+        identity[f"{name} traced ({where})"] = _computed(form)
     return identity
 
 
@@ -185,7 +195,7 @@ class _StandIn(OracleObserver):
         return params
 
 
-def _step(optimizer: Any, _: Any, params: Params, key: jax.Array) -> Any:
+def _step(optimizer: Any, params: Params, key: jax.Array) -> Any:
     def value(point: Params, key: jax.Array) -> jax.Array:
         return jnp.asarray(optax.tree.sum(point), precision.widest_dtype(point))
 
@@ -193,27 +203,21 @@ def _step(optimizer: Any, _: Any, params: Params, key: jax.Array) -> Any:
     return update(params, optimizer.init(params), params, key=key, observe=_StandIn(value))
 
 
-def _record(optimizer: Any, record: Any, params: Params, key: jax.Array) -> Any:
-    return record(params, optimizer.init(params))
-
-
-_USES = {"optimizer": _step, "record": _record}
-
-
-def _computation(function: Callable[..., Any], *arguments: Any) -> str:
-    """A digest of what a function computes, with every constant that it reads."""
+def _traced(optimizer: Any, params: Params, key: jax.Array) -> Any:
+    """An optimizer's schedules, or its whole step if it has other code of the user's."""
+    if (form := settled(optimizer)) is not None:
+        return form
     with jax.disable_jit(False):
-        closed = jax.make_jaxpr(function)(*arguments)
-    found = jaxprs.fingerprint(closed)
-    text = repr((found.text, [each for each in found.objects if not callable(each)]))
-    return _digest(re.sub(r" at 0x[0-9a-f]+", "", text).encode())
+        return jax.make_jaxpr(functools.partial(_step, optimizer))(params, key)
 
 
-@functools.cache
-def _releases() -> str:
-    """Another release may trace the same function to other operations."""
-    sajax = importlib.metadata.version("sajax-optim")
-    return f"jax {jax.__version__}, optax {optax.__version__}, sajax {sajax}"
+def _computed(form: Any) -> str:
+    """A digest of what a jaxpr or some computations compute, with every constant that they read."""
+    parts = [(x.fingerprint, digest(x.arrays)) for x in trees.find(form, Computation)]
+    if hasattr(form, "eqns"):
+        parts = [(jaxprs.fingerprint(form), "")]
+    texts = [(x and (x.text, [y for y in x.objects if not callable(y)]), data) for x, data in parts]
+    return _digest(re.sub(r" at 0x[0-9a-f]+", "", repr(texts)).encode())
 
 
 def _package(definition: Any) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sajax.core import validation
 from sajax.core.computation import Computation
 from sajax.drivers.engine import loop
 from sajax.drivers.job import Block, Carry, Outcome, replication_keys
@@ -34,11 +35,8 @@ def run_traced(
     numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
     keys, plan = replication_keys(program.key, numbers), program.plan
     carry = program.start(program.params, program.oracle_state).replicated(numbers)
-    block = (
-        None
-        if rows is None
-        else Block(jax.tree.map(lambda x: jnp.asarray(x[:steps]), rows), np.int32(0))
-    )
+    rows = jax.tree.map(lambda x: jnp.asarray(validation.narrowed("data", x[:steps])), rows)
+    block = None if rows is None else Block(rows, np.int32(0))
     length = math.isqrt(steps) + 1
     stops = np.unique([*range(length, steps, length), *marks, *plan.starts[1:], steps])
     stops = stops[stops <= steps].astype(np.int32)

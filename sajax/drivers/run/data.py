@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sajax.core import trees
+from sajax.core import trees, validation
 from sajax.drivers.job import Block
 
 _BLOCK_BYTES, _MOST_BLOCK_STEPS = 2**22, 2**16
@@ -60,8 +60,8 @@ class Columns:
 
             def rows(column: Any, like: np.ndarray) -> np.ndarray:
                 block = _empty(self._capacity, like)
-                block[: end - start] = column[start:end]
-                return _padded(block, end - start)
+                block[: end - start] = _numbers(column[start:end])
+                return _finished(block, end - start)
 
             block = Block(jax.tree.map(rows, self.columns, self.first), np.int32(start))
             self._parts = dict(list(self._parts.items())[-1:]) | {start: Part(block, end)}
@@ -101,6 +101,10 @@ class Stream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # An iterator goes on only in its own process.
+
+    @property
+    def has_begun(self) -> bool:
+        return self._read > 0
 
     def can_go_on(self, source: Any, count: int) -> bool:
         """Whether `source` is this stream's own iterator, of which it holds what is left."""
@@ -171,7 +175,7 @@ class Stream:
                 if clock() > deadline:
                     return
         finally:
-            rows = self._structure.unflatten(_padded(column, count) for column, _, _ in columns)
+            rows = self._structure.unflatten(_finished(column, count) for column, _, _ in columns)
             self._parts.append(Part(Block(rows, np.int32(self._read)), self._read + count))
             self._read += count
 
@@ -186,13 +190,12 @@ class Stream:
 
 def as_data(data: Any) -> Columns | Stream:
     """Arrays, alone or in a tuple or a dictionary, are columns. Anything else yields batches."""
-    if isinstance(data, str | bytes):
-        raise TypeError(f"`data` must be arrays or an iterable of batches, got {data!r}.")
-    if _are_columns(data):
-        is_list = trees.is_number_list
-        return Columns(jax.tree.map(_as_column, data, is_leaf=is_list))
-    if not np.iterable(data):
-        raise TypeError(f"`data` must be arrays or an iterable of batches, got {data!r}.")
+    is_text = isinstance(data, str | bytes)
+    if not is_text and _are_columns(data):
+        return Columns(jax.tree.map(_as_column, data, is_leaf=trees.is_number_list))
+    if is_text or not np.iterable(data):
+        advice = " Pass what it returns." if callable(data) else ""
+        raise TypeError(f"`data` must be arrays or an iterable of batches, got {data!r}.{advice}")
     return Stream(data)
 
 
@@ -217,6 +220,8 @@ def _as_column(leaf: Any) -> Any:
 def _numbers(leaf: Any) -> Any:
     if trees.is_traced(leaf):
         return leaf
+    if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
+        raise ValueError("`data` has masked entries, and JAX has no masks. Drop or fill them.")
     array = np.asarray(leaf)
     if array.dtype.kind in "OSUMm" or array.dtype.names:
         raise TypeError(f"`data` must hold numbers, got {array.dtype}: {leaf!r:.200}")
@@ -229,17 +234,18 @@ def _capacity(batch: Any) -> int:
 
 def _empty(capacity: int, like: np.ndarray) -> np.ndarray:
     """A block that starts on a multiple of 64 bytes, which JAX takes on a CPU with no copy."""
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(like.dtype))
+    is_integer = like.dtype.kind in "iu"  # Those are narrowed afterwards, with a check.
+    dtype = like.dtype if is_integer else np.dtype(jax.dtypes.canonicalize_dtype(like.dtype))
     size = capacity * like.size * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(capacity, *like.shape)
 
 
-def _padded(block: np.ndarray, count: int) -> np.ndarray:
+def _finished(block: np.ndarray, count: int) -> np.ndarray:
     block[count:] = 0
-    return block
+    return validation.narrowed("data", block)
 
 
 def _fits(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    leaf = np.asarray(leaf)
+    leaf = _numbers(leaf)
     return leaf.shape == shape and (leaf.dtype == dtype or np.can_cast(leaf.dtype, dtype))

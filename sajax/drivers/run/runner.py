@@ -19,9 +19,10 @@ from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
 from sajax.drivers.engine.profile import profile
 from sajax.drivers.engine.replicas import replicas_of
 from sajax.drivers.hosts import Hosts
-from sajax.drivers.job import Carry, Outcome, bound, call_record
+from sajax.drivers.job import Carry, Outcome, bound
 from sajax.drivers.loop import Records, Work
 from sajax.drivers.program import Program, is_eager
+from sajax.drivers.run.checksum import Checksum
 from sajax.drivers.run.data import Columns, Part, Stream
 
 CHUNK_SECONDS = 0.25
@@ -48,11 +49,10 @@ class OracleRunner:
         self._data, self._last = data, Part(program.first_block, 0)
         self.plan, self.replications, self._program = program.plan, replications, program
         params, key = program.params, program.key
-        optimizer, record = program.job.optimizer, program.job.record
-        if record is not None and program.oracle_state is not None:
-            record = _given_state(record, program.oracle_state)
+        settings = {"optimizer": program.job.optimizer, "record": program.job.record}
+        traced = {"optimizer": program.settled, "record": program.record}
         self._identity = identify(
-            params, key, driver="run", replications=replications, optimizer=optimizer, record=record
+            params, key, traced, driver="run", replications=replications, **settings
         )
         for name, given in (("oracle_state", program.oracle_state), ("data", program.batch)):
             if given is not None:
@@ -68,6 +68,7 @@ class OracleRunner:
         if isinstance(data, Stream):
             data.is_paced = not self.hosts.several  # Their blocks must end together.
         self._count: int | None = 0
+        self._used = Checksum.of(data, 0) if is_saved and data is not None else None
 
     def work(self) -> Work:
         if self._count is None:  # A chunk was cut short, and may or may not have been kept.
@@ -78,12 +79,13 @@ class OracleRunner:
         return self._replicas.outcome()
 
     def origin(self) -> Origin:
-        origin = Origin(
-            self._identity, stream=self._data if isinstance(self._data, Stream) else None
-        )
-        if not self._is_sampled or not self._count:
-            return origin
-        return origin._replace(arrays={self._sample_name: self._sample_last(self.outcome().carry)})
+        arrays = {}
+        if self._is_sampled and self._count:
+            arrays[self._sample_name] = self._sample_last(self.outcome().carry)
+        if self._used is not None and self._used.count == self._count:
+            arrays["data"] = self._used.as_array()
+        stream = self._data if isinstance(self._data, Stream) else None
+        return Origin(self._identity, arrays, stream=stream)
 
     def record_shapes(self) -> Any:
         return self._program.record.shapes(self._program.carry)
@@ -98,6 +100,7 @@ class OracleRunner:
             size = np.abs([stored, self._identity[self._sample_name]]).max()
             if np.abs(self._sample_last(carry) - stored).max() > MEASURED_TOLERANCE * size:
                 raise snapshot.foreign("`oracle` gives other values at the last iterate")
+        self._used = self._checked_data(snapshot)
         self._replicas.load(carry)
         self._count = snapshot.steps
         return {}
@@ -127,6 +130,8 @@ class OracleRunner:
                 stage, sorted({*passed, end}), passed, part.block, ahead
             )
             self._count, seconds = end, self.hosts.most(time.perf_counter() - began)
+            if self._used is not None and end > count:
+                self._used = self._used.extended(part, end)
             if end < part.end or part.block is None:  # A block's last chunk is cut short.
                 length = max(int((end - count) * min(CHUNK_SECONDS / seconds, _MOST_GROWTH)), 1)
             count, first_mark = end, next_mark
@@ -138,6 +143,20 @@ class OracleRunner:
         record = self._program.record
         recorded = compiling.jit(_recorded, static_argnums=(2,))
         return {self.work().steps: jax.device_get(recorded(record, carry, self.replications))}
+
+    def _checked_data(self, snapshot: Snapshot) -> Checksum | None:
+        """Read the batches that were used once more, and refuse any but those."""
+        if self._used is None or self._data is None:
+            return None
+        stored = snapshot.arrays.get("data")
+        if isinstance(self._data, Stream) and self._data.has_begun:  # It is the very same one.
+            return None if stored is None else Checksum(snapshot.steps, tuple(stored.tolist()))
+        used = Checksum.of(self._data, snapshot.steps)
+        if used.count < snapshot.steps:
+            raise snapshot.foreign(f"`data` ended after {used.count:,} batches, short of its work")
+        if stored is not None and not np.array_equal(stored, used.as_array()):
+            raise snapshot.foreign(f"`data` differs within its first {used.count:,} batches")
+        return used
 
     def _part(self, count: int, steps: int) -> Part:
         """The next steps' batches. Once the data has ended, a part that allows no step."""
@@ -155,10 +174,6 @@ class OracleRunner:
     def _sample_last(self, carry: Carry) -> np.ndarray:
         row = ... if self.replications is None else 0
         return self._sample(jax.tree.map(lambda leaf: np.asarray(leaf)[row], carry.params))
-
-
-def _given_state(record: Any, oracle_state: Any) -> Any:
-    return lambda params, state: call_record(record, params, state, oracle_state)
 
 
 def _recorded(record: Computation, carry: Carry, replications: int | None) -> Any:
