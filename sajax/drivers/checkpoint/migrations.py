@@ -14,6 +14,7 @@ import optax
 from sajax.core import trees
 from sajax.core.types import Params
 from sajax.drivers.checkpoint import storage
+from sajax.drivers.checkpoint.interval_migration import migrated_intervals
 from sajax.drivers.checkpoint.snapshot import Snapshot, Value, named_arrays
 from sajax.drivers.plan import Plan
 from sajax.methods.adaptive.method import AdaptiveState, _Adaptive
@@ -43,6 +44,7 @@ def from_format_1(
         _, extras = storage.read(storage.save_path(path.parent / "minimize", number))
         values += _values(f"value at step {steps}", extras.pop("indices"), extras.pop("values"))
         arrays |= extras
+    arrays = migrated_intervals(arrays)
     observations = plan.observations(steps) + len(values)
     return Snapshot(
         f"The checkpoint {path}", manifest["identity"], steps, observations, arrays, values
