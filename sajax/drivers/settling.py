@@ -26,7 +26,8 @@ def settled(optimizer: Any) -> Any | None:
     schedules = {id(leaf): leaf for path, leaf in leaves if _is_schedule(path, leaf)}
 
     def replaced(convert: Callable[[int], Any]) -> Any:
-        return structure.unflatten(convert(id(x)) if _is_schedule(p, x) else x for p, x in leaves)
+        parts = [convert(id(x)) if _is_schedule(path, x) else x for path, x in leaves]
+        return jax.tree.unflatten(structure, parts)
 
     if not is_own(replaced(lambda _: None)):
         return None

@@ -27,7 +27,7 @@ class Checksum(NamedTuple):
     def extended(self, part: Part, end: int) -> "Checksum":
         assert part.block is not None
         rows = slice(self.count - part.start, end - part.start)
-        columns = [jaxprs.contents(column[rows]) for column in jax.tree.leaves(part.block.rows)]
+        columns = [jaxprs.contents(x[rows]).data for x in jax.tree.leaves(part.block.rows)]
         return Checksum(end, tuple(map(zlib.crc32, columns, self.sums)))
 
     def as_array(self) -> np.ndarray:
