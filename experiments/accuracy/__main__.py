@@ -48,7 +48,7 @@ def score(cell, seeds):
     found = Score(
         cell, regrets, np.array([problem.regret(problem.start(s)) for s in range(seeds)]), wrong
     )
-    print(*details(found).values(), f"{wrong:.0%}", sep="  ", flush=True)
+    print(*details(found).values(), sep="  ", flush=True)
     return found
 
 

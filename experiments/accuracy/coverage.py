@@ -13,9 +13,12 @@ from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
 
 PER_COORDINATE = (50, 500)
-PROBLEMS = [name for name in suite.PROBLEMS if not name.endswith("units")]
+PROBLEMS = (
+    "rosenbrock-2", "skewed-1", "skewed-5", "exponential-4", "well-3", "kinked-4", "quartic-10",
+    "sphere-10",
+)  # fmt: skip
 # A run gives an interval in each coordinate, so a larger problem takes fewer runs.
-INTERVALS = 400
+INTERVALS = 200
 
 
 def value_coverage(problem, result):

@@ -14,7 +14,7 @@ class Report(NamedTuple):
 
     Attributes:
         reason: Why no interval holds, as the code of a `Reason`.
-        doubt: The largest standard error of a curvature, as a share of that curvature.
+        doubt: The standard error of the Hessian, as a share of the Hessian.
         noise: The standard deviation of one observation at the iterate.
         settled: Whether the iterate has stopped descending, and is averaging out the noise.
         solution: The best estimate of the minimiser.
@@ -41,12 +41,12 @@ class Report(NamedTuple):
         return self.solution
 
     def margin(self, level: float) -> Margin:
-        """Fieller's interval for a slope over a curvature, which is unbounded if that may be 0."""
+        """The slope's interval over the least curvature that may hold, unless that may be 0."""
         quantile = statistics.NormalDist().inv_cdf((1 + level) / 2)
-        firmness = 1 - (quantile * self.doubt) ** 2
+        firmness = 1 - quantile * self.doubt
 
         def half_width(error: jax.Array, lag: jax.Array) -> jax.Array:
-            factor = quantile / jnp.sqrt(jnp.where(firmness > 0, firmness, 1))
+            factor = quantile / jnp.where(firmness > 0, firmness, 1)
             return jnp.hypot(factor.astype(error.dtype) * error, quantile * lag)
 
         reason = jnp.maximum(self.reason, reason_if(~(firmness > 0), Reason.FLAT))

@@ -15,7 +15,7 @@ from sajax.methods.adaptive.surrogate.region import Bowl
 from sajax.methods.adaptive.surrogate.window import Units
 
 # The `roughness` of a kink, and the share of an old one that each fit keeps.
-_KINK, _FADING = 0.03, 0.9
+_KINK, _FADING = 0.06, 0.9
 # The most that the probes of a kink rise, in noises.
 _FAINT = 3.5
 
@@ -40,14 +40,18 @@ def assess(
     noticeable = constants.SURE * error + jnp.sqrt(frame.domain.spacing) * frame.domain.scale
     settled = jnp.all(jnp.abs(x - pace.earlier) <= noticeable)
     clearance = jnp.minimum(x - frame.domain.lower, frame.domain.upper - x)
+    # The Hessian's error acts through a whole row: one such entry, and others of half the variance.
+    relative = bowl.errors / jnp.maximum(bowl.curvatures, 1e-3 * bowl.errors)
     reasons = [
         reason_if(rough > _KINK, Reason.KINK),
         reason_if(~settled | may_be_lopsided, Reason.UNSETTLED),
         reason_if(free & (clearance <= error), Reason.BOUND),
     ]
+    if (grid := frame.domain.grid) is not None:
+        x = grid.given_whole(x, frame.shape @ bowl.along_axes(1 / bowl.sizes) @ frame.shape.T)
     return Report(
         reason=jnp.stack(reasons).max(),
-        doubt=jnp.max(bowl.errors / jnp.maximum(bowl.curvatures, 1e-3 * bowl.errors)),
+        doubt=jnp.sqrt((free.sum() + 1) / 2) * jnp.max(relative),
         noise=units.unit * jnp.sqrt(fit.noise),
         settled=settled,
         solution=x,

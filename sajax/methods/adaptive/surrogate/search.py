@@ -24,6 +24,8 @@ from sajax.methods.adaptive.surrogate.window import Units, Window
 
 # A probe is wild if its value is too high, and its variance had to be raised by this factor.
 _WILD = 10
+# From so many standard errors on, outliers may be lopsided, and no interval is given.
+_SUSPECT = 2**0.5
 
 
 class Surrogate(NamedTuple):
@@ -205,36 +207,25 @@ class SurrogateSearch:
     ) -> Outcome:
         tuning, is_first = self.tuning, state.unit == 0
         data = state.window.as_data(live, frame, units, state.is_lopsided(), is_first)
-        model = fit(
-            data, state.variances, constants.ROUNDS + 3 * is_first, state.pace.is_resting, tuning
-        )
+        rounds = constants.ROUNDS + 3 * is_first
+        model = fit(data, state.variances, rounds, state.pace.is_resting, tuning)
         bowl, wild = region.Bowl.of(model, frame, tuning), self._wild(state.window, model)
         state, choice, back = self._move(state, model, frame, units, wild)
+        state = self._take_stock(state, model, bowl)
 
-        blur = data.slope_noise(model.v) / jnp.abs(bowl.curvatures).mean()
-        is_resting = jnp.maximum(state.pace.reach, blur) < tuning.resting
-        state = state._replace(pace=state.pace._replace(is_resting=is_resting))
         walls = wild[:, None] * frame.local(state.window.points)
         shape = region.next_shape(model, bowl, frame, walls, state.pace.reach, tuning)
         shape = jnp.where(back, state.incumbent.shape, shape)
         scales = jnp.maximum(self.first_width * region.room(model, tuning), self._patience(state))
         ahead = Frame.confined(frame.point(choice.step), shape, frame.domain, scales)
 
-        doubts = ~data.lopsided & state.is_lopsided(constants.SIGNIFICANT / 2**0.5)
-        rough = accuracy.roughness(model, state.roughness, is_resting)
-        report = accuracy.assess(
-            model, bowl, frame, choice.solution, state.pace, rough, doubts, units
-        )
-        if (grid := frame.domain.grid) is not None:
-            spread = frame.shape @ bowl.along_axes(1 / bowl.sizes) @ frame.shape.T
-            report = report._replace(solution=grid.given_whole(report.solution, spread))
-        batch = self._plan(state, model, bowl, frame, ahead, units, key)
+        doubts = state.roughness, ~data.lopsided & state.is_lopsided(_SUSPECT)
+        report = accuracy.assess(model, bowl, frame, choice.solution, state.pace, *doubts, units)
         widening = bowl.widening(frame, ahead)
         variances, unit = prior.rescaled(model.v, widening)
         state = state._replace(
             fits=state.fits + 1,
-            roughness=rough,
-            batch=batch,
+            batch=self._plan(state, model, bowl, frame, ahead, units, key),
             window=state.window.after(model.data, units),
             variances=variances,
             unit=units.unit * unit,
@@ -242,6 +233,15 @@ class SurrogateSearch:
             pace=state.pace._replace(reach=state.pace.reach / widening),
         )
         return state, ahead.origin - frame.origin, report
+
+    def _take_stock(self, state: Surrogate, model: Fit, bowl: region.Bowl) -> Surrogate:
+        """Note whether the search is at rest, and how smooth the objective looks there."""
+        blur = model.data.slope_noise(model.v) / jnp.abs(bowl.curvatures).mean()
+        is_resting = jnp.maximum(state.pace.reach, blur) < self.tuning.resting
+        return state._replace(
+            pace=state.pace._replace(is_resting=is_resting),
+            roughness=accuracy.roughness(model, state.roughness, is_resting),
+        )
 
     def _wild(self, window: Window, model: Fit) -> jax.Array:
         """The probes of the last batch that failed, or came out far too high."""
