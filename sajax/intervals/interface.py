@@ -57,10 +57,7 @@ _EXPLANATIONS = {
     ),
     Reason.BOUND: "the solution is on or too near a constraint, or its floats are too coarse",
     Reason.TOO_SHORT: "too few steps: run for longer",
-    Reason.NO_HESSIAN: (
-        "no full Hessian was learnt: that takes at most 31 free coordinates, and a budget of "
-        "about max(120 d, 10 d²) for d of them"
-    ),
+    Reason.NO_HESSIAN: "no full Hessian was learnt: there are too many free coordinates",
     Reason.FAILED: "the run's status is not ok",
 }
 

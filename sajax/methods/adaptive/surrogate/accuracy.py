@@ -15,7 +15,7 @@ from sajax.methods.adaptive.surrogate.region import Bowl
 from sajax.methods.adaptive.surrogate.window import Units
 
 # The `roughness` of a kink, and the share of an old one that each fit keeps.
-_KINK, _FADING = 0.06, 0.9
+_KINK, _FADING = 0.035, 0.9
 # The most that the probes of a kink rise, in noises.
 _FAINT = 3.5
 

@@ -15,6 +15,8 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _WILD = 1e3
 # Replicates count for so many degrees of freedom at most, or they would drown what the means say.
 _MOST_SCATTER = 8
+# About the standard deviation of the squares that the quintic terms show by chance.
+_SERIES_SQUARES = 6
 # The most that one round lowers and raises a variance.
 _FALL, _RISE = 0.1, 1e3
 
@@ -88,11 +90,14 @@ def _pushes(
     skew as the lower degrees do, and are pushed toward that until the data object.
     """
     shares = v / v[Term.BOWL]
-    falloff = shares[Term.BOWL_SQUARED] + shares[Term.QUARTIC] + shares[Term.SKEW] ** 2
+    # A single line has no others to differ from, which would show its quintic, so expect more.
+    alone = (dim == 1) * (shares[Term.QUARTIC] + shares[Term.SKEW] ** 2)
+    falloff = shares[Term.BOWL_SQUARED] + alone
     expected = tuning.series * v[Term.SKEW] * falloff
     pushes = [tuning.freedom * dim, is_resting * tuning.skew * dim]
     short = jnp.clip(expected / v[Term.QUINTIC] - 1, 0, 1)
-    pushes.append(is_resting * short * jnp.minimum(4 * (freedom + INERTIA), dim))
+    most = jnp.where(dim == 1, 1, _SERIES_SQUARES)
+    pushes.append(is_resting * short * jnp.minimum(4 * (freedom + INERTIA), most))
     return jnp.stack(pushes) @ jnp.eye(len(Term))[np.array([Term.SLOPE, Term.SKEW, Term.QUINTIC])]
 
 
