@@ -116,6 +116,20 @@ def test_minimize_is_differentiated_without_its_search():
     assert jax.eval_shape(jax.grad(minimiser), 1.0).shape == ()
 
 
+def test_a_maximiser_keeps_its_whole_numbers():
+    def maximiser(theta):
+        def f(x, key):
+            """With x₀ held at 3, it is highest at x₁ = 3 θ. x₂ is pushed against its bound."""
+            return x[2] - (x[0] - theta) ** 2 - (x[1] - theta * x[0]) ** 2
+
+        method = sajax.as_transform(Stay(as_box((None, np.array([9.0, 9.0, 1.0])))))
+        options = {"mask": None, "minimises": True, "budget": 50, "sign": -1}
+        whole, start = np.array([True, False, False]), [3.0, 6.0, 0.999]
+        return rule.run_implicitly(method, f, start, KEY, whole=whole, **options).solution
+
+    np.testing.assert_allclose(jit(jax.jacfwd(maximiser))(2.0), [0, 3, 0], atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["smooth, on a bound", "jumping"])
 def test_a_minimiser_has_its_derivative(kind):
     def smooth(theta, x, key):
