@@ -1,5 +1,6 @@
 """What a costly simulator needs. Nearly all tests share one problem's shapes, to compile once."""
 
+import dataclasses
 import datetime
 import pickle
 import threading
@@ -17,6 +18,8 @@ from matplotlib.figure import Figure
 
 import sajax
 from sajax.automatic import campaign
+from sajax.automatic.tailoring.evidence import as_evaluations
+from sajax.core.labels import Labels
 from sajax.drivers.session import log, runner
 from tests.drivers import common
 
@@ -140,6 +143,7 @@ def test_a_scale_sets_the_first_probes():
         ({"bounds": (1.2, 1.8)}, "`staff` is an `integer`, and its `bounds` hold no whole"),
         ({"observed": ([START], [1, 2])}, "1 points and 2 values"),
         ({"observed": ([[1, 2]], [1])}, "no point like `x0`"),
+        ({"observed": pd.DataFrame([START | {"profit": 1}])}, "needs `value`"),
         ({"time_limit": -1}, "time_limit"),
         ({"workers": 0}, "workers"),
     ],
@@ -157,6 +161,35 @@ def test_the_history_has_every_call_in_order(serial):
     assert (tuple(table.seed), tuple(table.value)) == (seeds, values)
     assert list(table.kind) == ["search"] * 5 * result.steps + ["trial"] * 12
     np.testing.assert_array_equal(result.history.points["rate"], table.rate)
+    assert table.staff.dtype == result.history.points["staff"].dtype == np.int64
+
+
+def test_a_given_point_that_is_not_whole_is_recorded_as_it_came():
+    table = by_hand(observed=([START | {"staff": 2.5}], [np.nan])).result().history.to_frame()
+    assert table.staff.tolist() == [2.5]
+
+
+def test_a_result_or_its_saved_table_serves_as_its_history(serial, tmp_path):
+    history, path = serial[0].history, tmp_path / "calls.csv"
+    table = history.to_frame()
+    pd.concat([table, pd.DataFrame([{"value": 1.0, "kind": "unused"}])]).to_csv(path)
+    for observed in (serial[0], table, pd.read_csv(path, float_precision="round_trip")):
+        rows, values = as_evaluations(observed, START, START)
+        np.testing.assert_array_equal(rows, history.rows)
+        np.testing.assert_array_equal(values, history.values)
+
+    start, table = {"value": 0.0}, pd.DataFrame({"value": [1.0], "value_": [2.0]})
+    assert [x.tolist() for x in as_evaluations(table, start, start)] == [[[1.0]], [2.0]]
+
+
+def test_a_series_is_printed_with_its_labels(serial):
+    prices = pd.Series(np.arange(14.0), list("abcdefghijklmn"))
+    outcome = serial[0].outcome._replace(solution=prices.to_numpy())
+    text = repr(dataclasses.replace(serial[0], outcome=outcome, labels=Labels.of(prices)))
+    assert "solution['l']  11\n            and 2 more" in text
+
+    interval = dataclasses.replace(serial[0].interval(), low=prices[:2], high={"a": np.array(3.0)})
+    assert repr(interval).endswith("low   {'a': 0.0, 'b': 1.0}\n  high  {'a': 3.0}")
 
 
 def test_the_history_is_thinned_beyond_its_size(serial, monkeypatch):

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
-from sajax.automatic.tailoring.settings import names
+from sajax.automatic.tailoring.settings import column, names
 from sajax.core.labels import Labels
 from sajax.core.types import Params
 from sajax.drivers.session import log, recorded
@@ -38,13 +39,15 @@ class History:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, arrays: dict[str, np.ndarray], like: Params, labels: Labels | None) -> "History":
-        """From the arrays of a `RecordingRunner`'s origin."""
+    def of(
+        cls, arrays: dict[str, np.ndarray], like: Params, labels: Labels | None, whole: list[bool]
+    ) -> "History":
+        """From the arrays of a `RecordingRunner`'s origin. `whole` is as in `Form`."""
         table = np.concatenate([arrays[recorded.CLOSED], arrays[recorded.OPEN]])
         table = table[np.lexsort((table[:, log.KIND], table[:, log.STEP]))]
         seeds, steps, kinds = table[:, [log.SEED, log.STEP, log.KIND]].T.astype(np.int64)
         return cls(
-            Form(like, labels).stacked(table[:, log.POINT]),
+            Form(like, labels, whole).stacked(table[:, log.POINT]),
             table[:, log.VALUE],
             seeds,
             steps,
@@ -69,5 +72,8 @@ class History:
         import pandas  # Here, as only this needs it.
 
         own = {"value": self.values, "seed": self.seeds, "step": self.steps, "kind": self.kinds}
-        own = {name + "_" * (name in self.names): column for name, column in own.items()}
-        return pandas.DataFrame(self.rows, columns=self.names).assign(**own)
+        own = {column(name, self.names): entries for name, entries in own.items()}
+        table = pandas.DataFrame(self.rows, columns=self.names)
+        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(self.points)]
+        types = [leaf.dtype for leaf in leaves for _ in np.ndindex(leaf.shape[1:])]
+        return table.astype(dict(zip(self.names, types, strict=True))).assign(**own)

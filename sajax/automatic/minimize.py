@@ -68,8 +68,9 @@ def minimize(
         log: Which parameters are positive, and best searched by factors. A list of names will do.
         integer: Which are whole numbers. `f` gets no others there, and the start is rounded.
         maximize: Whether to find a maximum. Values keep their sign.
-        observed: `(points, values)` of earlier evaluations, or a result's `history`. They cost no
-            budget. The search begins at the best of them, and its model holds those nearby.
+        observed: Earlier evaluations, which cost no budget: `(points, values)`, a table with a
+            column `value`, or a result or its `history`. The search begins at the best of them,
+            and its model holds those nearby.
         mask: Booleans as in `optax.masked`. A leaf with False is neither probed nor moved.
         tolerance: Stop once the interval is narrower than this in every coordinate.
             `result.precise` says whether it came to that.

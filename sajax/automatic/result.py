@@ -52,15 +52,11 @@ class MinimizeResult(Result):
     @property
     def solution(self) -> Params:
         """The estimate of the minimiser. For a simulator, it has the types of that one's points."""
-        solution, state = self.outcome.solution, self.state
+        solution = self.outcome.solution
         if isinstance(self.outcome.carry.count, np.ndarray) and not np.ndim(self.outcome.status):
             leaves, structure = jax.tree.flatten(solution)
-            whole = [False] * len(leaves)
-            if isinstance(state, TailoredState):
-                whole = whole_leaves(state.units, state.mask, solution)
-            typed = (
-                int(x) if is_whole else x[()] for x, is_whole in zip(leaves, whole, strict=True)
-            )
+            pairs = zip(leaves, self._whole_leaves(), strict=True)
+            typed = (int(x) if is_whole else x[()] for x, is_whole in pairs)
             solution = jax.tree.unflatten(structure, typed)
         return labelled(solution, self.labels)
 
@@ -72,7 +68,9 @@ class MinimizeResult(Result):
                 "Only the result of `minimize_external` or of a `Search` has a `history`, and "
                 "pytree functions drop it. `trace` holds the solution on the way."
             )
-        return History.of(self.origin.arrays, self.outcome.solution, self.labels)
+        return History.of(
+            self.origin.arrays, self.outcome.solution, self.labels, self._whole_leaves()
+        )
 
     @property
     def ok(self) -> Any:
@@ -151,6 +149,12 @@ class MinimizeResult(Result):
     def noise(self) -> Any:
         """The standard deviation of one observation, as the search found it."""
         return self.state.noise[()]
+
+    def _whole_leaves(self) -> list[bool]:
+        state, solution = self.state, self.outcome.solution
+        if isinstance(state, TailoredState):
+            return whole_leaves(state.units, state.mask, solution)
+        return [False] * len(jax.tree.leaves(solution))
 
     def _status_code(self) -> Any:
         codes = self.outcome.status, self.trial.found.status_code()

@@ -151,7 +151,7 @@ class Result(Summary):
             f"{name}: {work}{runs}",
             f"  status    {self.message}",
             *_describe_precision(self.precise),
-            *_describe_solution(self.outcome.solution, np.asarray(self.ok)),
+            *_describe_solution(self.outcome.solution, self.labels, np.asarray(self.ok)),
             *self._details(),
         ]
         return "\n".join(lines)
@@ -194,21 +194,33 @@ def _describe_precision(precise: Any) -> list[str]:
     return [f"  tolerance met by {np.sum(precise):,} of {np.size(precise):,} within the budget"]
 
 
-_MOST_LEAVES_SHOWN = 4
+_MOST_PARTS_SHOWN = 12
 
 
-def _describe_solution(solution: Params, ok: np.ndarray) -> list[str]:
-    leaves = jax.tree.leaves_with_path(solution)
-    lines = []
-    for path, leaf in leaves[:_MOST_LEAVES_SHOWN]:
-        label, values = f"solution{jax.tree_util.keystr(path)}", np.asarray(leaf, np.float64)
+def _named_parts(solution: Params, labels: Labels | None) -> list[tuple[str, Any]]:
+    """Each leaf under its path, and each entry of a Series under its label."""
+    parts: list[tuple[str, Any]] = []
+    for number, (path, leaf) in enumerate(jax.tree.leaves_with_path(solution)):
+        stem, axes = f"solution{jax.tree_util.keystr(path)}", labels.axes[number] if labels else ()
+        if len(axes) == 1:
+            names = (f"{stem}[{name!r}]" for name in axes[0])
+            parts += zip(names, np.moveaxis(np.asarray(leaf), -1, 0), strict=True)
+        else:
+            parts.append((stem, leaf))
+    return parts
+
+
+def _describe_solution(solution: Params, labels: Labels | None, ok: np.ndarray) -> list[str]:
+    parts, lines = _named_parts(solution, labels), []
+    for label, part in parts[:_MOST_PARTS_SHOWN]:
+        values = np.asarray(part, np.float64)
         if ok.ndim == 0:
             lines.append(f"  {label}  {_brief(values)}")
         elif ok.any():
             mean, spread = _brief(values[ok].mean(0)), _brief(values[ok].std(0))
             lines.append(f"  {label}  mean {mean}, sd {spread} over the {ok.sum():,} that are ok")
-    if len(leaves) > _MOST_LEAVES_SHOWN:
-        lines.append(f"            and {len(leaves) - _MOST_LEAVES_SHOWN} more leaves")
+    if len(parts) > _MOST_PARTS_SHOWN:
+        lines.append(f"            and {len(parts) - _MOST_PARTS_SHOWN:,} more")
     return lines
 
 

@@ -11,11 +11,13 @@ import numpy as np
 import optax
 
 from sajax.core import compiling, health, precision, trees, validation
+from sajax.core.labels import is_labelled
 from sajax.core.types import Params, pytree, static
 from sajax.transforms.constraints import Activity
 
 # Each touch of a bound pushes like one step's noise, and n steps of noise add up to √n.
 _MOST_TOUCHES = 0.3
+_MOST_SHOWN = 12
 
 
 class Reason(enum.IntEnum):
@@ -166,9 +168,17 @@ class Interval(Verdict):
     def __repr__(self) -> str:
         if trees.is_traced(self):
             return f"Interval({100 * self.level:g}%, traced)"
-        low, high = jax.tree.map(np.asarray, (self.low, self.high))
-        with np.printoptions(threshold=12, edgeitems=2):
+        low, high = jax.tree.map(_for_print, (self.low, self.high))
+        with np.printoptions(threshold=_MOST_SHOWN, edgeitems=2):
             return f"Interval({100 * self.level:g}%, {self.message})\n  low   {low}\n  high  {high}"
+
+
+def _for_print(leaf: Any) -> Any:
+    """A short Series with its labels, and a single number without `array(...)` round it."""
+    if is_labelled(leaf) and leaf.ndim == 1 and len(leaf) <= _MOST_SHOWN and leaf.index.is_unique:
+        return dict(zip(leaf.index, map(_for_print, leaf.to_numpy()), strict=True))
+    values = np.asarray(leaf)
+    return values if values.ndim else float(str(values))  # The digits of its own precision.
 
 
 def interval(state: optax.OptState, level: float = 0.95, params: Params = None) -> Interval:

@@ -49,17 +49,37 @@ def as_rows(points: Any, x0: Any, start: Params, name: str) -> np.ndarray:
 
 def as_evaluations(observed: Any, x0: Any, start: Params) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the values of `observed=`."""
+    names = settings.names(start, Labels.of(x0))
+    if is_labelled(observed) and observed.ndim == 2:
+        observed = _split_table(observed, names)
+    observed = getattr(observed, "history", observed)
     if hasattr(observed, "kinds"):
         known = observed.kinds != "unused"
-        if observed.names != settings.names(start, Labels.of(x0)):
+        if observed.names != names:
             raise ValueError(f"`observed` is the history of other parameters: {observed.names}.")
         return observed.rows[known], observed.values[known]
     if not isinstance(observed, tuple | list) or len(observed) != 2:
-        raise ValueError("`observed` must be a pair `(points, values)`, or a result's `history`.")
+        raise ValueError(
+            "`observed` must be a pair `(points, values)`, a table with a column `value`, or a "
+            "result of `minimize_external` or its `history`."
+        )
     rows, values = as_rows(observed[0], x0, start, "observed"), list(map(as_value, observed[1]))
     if len(rows) != len(values):
         raise ValueError(f"`observed` has {len(rows)} points and {len(values)} values.")
     return rows, np.array(values, float)
+
+
+def _split_table(table: Any, names: list[str]) -> tuple[Any, Any]:
+    """The points and the values of a table with columns as in `History.to_frame`."""
+    value, kind = (settings.column(name, names) for name in ("value", "kind"))
+    if value not in table.columns:
+        raise ValueError(
+            f"`observed` has the columns {list(table.columns)}, and needs `{value}`. For values "
+            "under another name, pass `(table, table[name])`."
+        )
+    if kind in table.columns:
+        table = table[table[kind] != "unused"]
+    return table.drop(columns=value), table[value]
 
 
 def _checked(rows: np.ndarray, name: str) -> np.ndarray:

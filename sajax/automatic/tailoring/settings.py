@@ -25,6 +25,11 @@ def names(start: Params, labels: Labels | None) -> list[str]:
     return found
 
 
+def column(name: str, parameters: list[str]) -> str:
+    """The name for a column that stands beside those of the parameters, and must differ."""
+    return name + "_" * (name in parameters)
+
+
 def flags(option: Any, x0: Any, start: Params, name: str) -> np.ndarray:
     """A boolean for each number, from booleans or from the names of those that are True."""
     chosen = [option] if isinstance(option, str) else option

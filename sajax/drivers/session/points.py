@@ -35,12 +35,20 @@ class Form:
 
     def stacked(self, rows: np.ndarray) -> Params:
         """One pytree, whose leaves have a leading axis of the points."""
-        return labelled(self._structure.unflatten(self._leaves(rows)), self._labels)
+        pairs = zip(self._leaves(rows), self._whole, strict=True)
+        leaves = [_as_integers(leaf) if is_whole else leaf for leaf, is_whole in pairs]
+        return labelled(self._structure.unflatten(leaves), self._labels)
 
     def _leaves(self, rows: np.ndarray) -> list[np.ndarray]:
         ends = np.cumsum([math.prod(shape) for shape in self._shapes])
         parts = zip(np.split(rows.astype(np.float64), ends[:-1], axis=1), self._shapes, strict=True)
         return [part.reshape(len(rows), *shape) for part, shape in parts]
+
+
+def _as_integers(values: np.ndarray) -> np.ndarray:
+    """In int64 unless that changes one, as a user's own point need not be whole."""
+    is_exact = np.all((values == np.round(values)) & (np.abs(values) < 2.0**63))
+    return values.astype(np.int64) if is_exact else values
 
 
 def as_row(point: Params) -> np.ndarray:
