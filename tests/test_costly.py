@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 import sajax
 from sajax.automatic import campaign
 from sajax.automatic.tailoring.evidence import as_evaluations
+from sajax.core.bounds import box_for
 from sajax.core.labels import Labels
 from sajax.drivers.session import log, runner
 from tests.drivers import common
@@ -144,6 +145,9 @@ def test_a_scale_sets_the_first_probes():
         ({"observed": ([START], [1, 2])}, "1 points and 2 values"),
         ({"observed": ([[1, 2]], [1])}, "no point like `x0`"),
         ({"observed": pd.DataFrame([START | {"profit": 1}])}, "needs `value`"),
+        ({"bounds": {"staf": (1, 20)}}, r"`bounds` has the labels \['staf'\]"),
+        ({"bounds": {"staff": (20, 1)}}, r"`bounds\['staff'\]` has lower > upper"),
+        ({"bounds": {"staff": (1, 5)}}, r"`params\['staff'\]`, the starting point"),
         ({"time_limit": -1}, "time_limit"),
         ({"workers": 0}, "workers"),
     ],
@@ -151,6 +155,13 @@ def test_a_scale_sets_the_first_probes():
 def test_nonsense_is_refused_by_name_before_any_call(options, named):
     with pytest.raises(ValueError, match=named):
         search(lambda *_: pytest.fail("called"), **options)
+
+
+@pytest.mark.parametrize("start", [START, pd.Series(START)])
+def test_bounds_by_name_may_leave_parameters_out(start):
+    lower, upper = box_for({"staff": (1, 20)}, start).exact
+    assert np.hstack(jax.tree.leaves(lower)).tolist() == [-np.inf, 1, -np.inf]
+    assert np.hstack(jax.tree.leaves(upper)).tolist() == [np.inf, 20, np.inf]
 
 
 def test_the_history_has_every_call_in_order(serial):

@@ -17,7 +17,7 @@ from sajax.automatic.tailoring.queue import Pipeline, foresee
 from sajax.automatic.tailoring.transform import with_evidence
 from sajax.automatic.trial import Trial
 from sajax.core import validation
-from sajax.core.bounds import Box, as_box, by_label
+from sajax.core.bounds import Box, box_for
 from sajax.core.labels import Labels, aligned, labelled
 from sajax.core.types import Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Checkpoints, Folder
@@ -65,7 +65,7 @@ class Campaign:
         pipeline = _pipeline(workers, simulator, budget, checkpoint, resume)
         stopper = None if tolerance is None else Stopper(tolerance, level)
         with on_cpu(x64=True):
-            box = by_label(as_box(bounds), x0)
+            box = box_for(bounds, x0)
             problem = Problem.of(x0, _in_float64(validation.as_start(x0), box), box, **settings)
             self.problem = problem = problem._replace(start=to_host(problem.start))
             start, method = labelled(problem.start, Labels.of(x0)), problem.method(pipeline)

@@ -14,7 +14,7 @@ from sajax.automatic.result import Ending, MinimizeResult
 from sajax.automatic.tailoring.problem import Problem
 from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
-from sajax.core.bounds import as_box, by_label
+from sajax.core.bounds import box_for
 from sajax.core.computation import Computation
 from sajax.core.observers import observe_value
 from sajax.core.types import Oracle, Params
@@ -91,7 +91,7 @@ def minimize(
     if not callable(f):
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    box = by_label(as_box(bounds), params)
+    box = box_for(bounds, params)
     problem = Problem.of(params, start, box, mask, scale, log, integer, maximize, observed)
     optimizer = problem.method()
     limit = search_limit(continued(plan_for(optimizer, start), checkpoint, resume), budget)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sajax.automatic.implicit import run_implicitly
 from sajax.core import trees, validation
-from sajax.core.bounds import as_box, by_label
+from sajax.core.bounds import box_for
 from sajax.core.labels import labelled
 from sajax.core.masks import as_mask
 from sajax.core.types import Oracle, Params
@@ -135,7 +135,7 @@ def solve(
     if not callable(operator):
         raise TypeError(f"`operator` must be a function `(params, key)`, got {operator!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    box = by_label(as_box(bounds), params)
+    box = box_for(bounds, params)
     if budget is not None or data is None:
         budget = validation.integer("budget", budget)
     if method is None:

@@ -57,7 +57,7 @@ class Box:
         sides = [jax.tree.leaves(trees.spread(side, params, "bounds")) for side in self.exact]
         if trees.is_traced((params, sides)):
             return
-        for leaf, *limits in zip(jax.tree.leaves(params), *sides, strict=True):
+        for (path, leaf), *limits in zip(jax.tree.leaves_with_path(params), *sides, strict=True):
             lower, upper = (trees.broadcast_like(limit, leaf, "bounds") for limit in limits)
             if np.any(lower > upper):
                 raise ValueError(f"`bounds` has lower > upper: {limits[0]} and {limits[1]}.")
@@ -66,9 +66,22 @@ class Box:
                 lower, upper = (np.asarray(x).astype(start.dtype) for x in (lower, upper))
             if not np.all((lower <= start) & (start <= upper)):
                 raise ValueError(
-                    f"`params`, the starting point x0, is outside `bounds`: {start} is not "
-                    f"between {limits[0]} and {limits[1]}. `bounds` is `(lower, upper)`."
+                    f"`params{jax.tree_util.keystr(path)}`, the starting point x0, is outside "
+                    f"`bounds`: {start} is not between {limits[0]} and {limits[1]}. `bounds` is "
+                    "`(lower, upper)`."
                 )
+
+
+def box_for(bounds: Any, start: Any) -> Box | None:
+    """The user's `bounds` for that start. A dictionary of pairs may leave names out."""
+    if isinstance(bounds, Mapping) and (isinstance(start, Mapping) or is_labelled(start)):
+        names = list(start.keys())
+        if not set(bounds) <= set(names):
+            raise ValueError(
+                f"`bounds` has the labels {list(bounds)}, and the parameters have {names}."
+            )
+        bounds = {name: bounds.get(name, (None, None)) for name in names}
+    return by_label(as_box(bounds), start)
 
 
 def by_label(tree: Any, start: Any) -> Any:
@@ -194,9 +207,11 @@ def _check_order(lower: Any, upper: Any, are_paired: bool) -> None:
         raise ValueError("`bounds` holds NaN. Use None or infinity for no limit.")
     if not are_paired or not trees.same_structure(lower, upper):
         return  # They can be paired only through the parameters, in `check_start`.
-    for low, high in zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True):
+    pairs = zip(jax.tree.leaves_with_path(lower), jax.tree.leaves(upper), strict=True)
+    for (path, low), high in pairs:
         if (low.shape == high.shape or 0 in (low.ndim, high.ndim)) and np.any(low > high):
-            raise ValueError(f"`bounds` has lower > upper: {low} and {high}. Give (lower, upper).")
+            name = f"bounds{jax.tree_util.keystr(path)}"
+            raise ValueError(f"`{name}` has lower > upper: {low} and {high}. Give (lower, upper).")
 
 
 def _round_inward(limit: Any, dtype: Any, inward: float) -> Any:
