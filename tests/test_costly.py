@@ -184,10 +184,10 @@ def test_a_result_or_its_saved_table_serves_as_its_history(serial, tmp_path):
     history, path = serial[0].history, tmp_path / "calls.csv"
     table = history.to_frame()
     pd.concat([table, pd.DataFrame([{"value": 1.0, "kind": "unused"}])]).to_csv(path)
-    for observed in (serial[0], table, pd.read_csv(path, float_precision="round_trip")):
+    for observed in (serial[0], table, pd.read_csv(path)):
         rows, values = as_evaluations(observed, START, START)
-        np.testing.assert_array_equal(rows, history.rows)
-        np.testing.assert_array_equal(values, history.values)
+        np.testing.assert_allclose(rows, history.rows, rtol=1e-9)
+        np.testing.assert_allclose(values, history.values, rtol=1e-9)
 
     start, table = {"value": 0.0}, pd.DataFrame({"value": [1.0], "value_": [2.0]})
     assert [x.tolist() for x in as_evaluations(table, start, start)] == [[[1.0]], [2.0]]

@@ -36,6 +36,14 @@ def test_a_smooth_root_has_its_first_and_second_derivatives():
     np.testing.assert_allclose([first, second], [1 / 2, -1 / 4], rtol=0.05)
 
 
+def test_a_derivative_may_be_taken_at_a_python_number():
+    def root(level):
+        return sajax.solve(lambda x, key: x - level + normal(key), 0.0, 0, 100).solution
+
+    _, slope = jax.eval_shape(lambda: jax.jvp(root, (2.0,), (1.0,)))
+    assert slope.dtype == jnp.result_type(float)
+
+
 def test_a_quantile_has_its_derivatives_although_each_sample_has_none():
     def quantile(location, scale, level):
         def above(x, key):

@@ -135,7 +135,7 @@ def solve(
     if not callable(operator):
         raise TypeError(f"`operator` must be a function `(params, key)`, got {operator!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
-    box = box_for(bounds, params)
+    box: Any = box_for(bounds, params)
     if budget is not None or data is None:
         budget = validation.integer("budget", budget)
     if method is None:

@@ -201,7 +201,8 @@ def _named_parts(solution: Params, labels: Labels | None) -> list[tuple[str, Any
     """Each leaf under its path, and each entry of a Series under its label."""
     parts: list[tuple[str, Any]] = []
     for number, (path, leaf) in enumerate(jax.tree.leaves_with_path(solution)):
-        stem, axes = f"solution{jax.tree_util.keystr(path)}", labels.axes[number] if labels else ()
+        stem = f"solution{jax.tree_util.keystr(path)}"
+        axes: Any = labels.axes[number] if labels else ()
         if len(axes) == 1:
             names = (f"{stem}[{name!r}]" for name in axes[0])
             parts += zip(names, np.moveaxis(np.asarray(leaf), -1, 0), strict=True)

@@ -172,7 +172,9 @@ def _push(
 
     def at(theta: jax.Array, leaves: list[Any] = leaves) -> Inputs:
         new = dict(zip(varied, unravel(theta), strict=True))
-        parts = [new[i].astype(old.dtype) if i in new else old for i, old in enumerate(leaves)]
+        parts = [
+            new[i].astype(jnp.result_type(old)) if i in new else old for i, old in enumerate(leaves)
+        ]
         return jax.tree.unflatten(structure, parts)
 
     _, smooth = jax.jvp(lambda theta: mean(at(theta), x), (theta,), (change,))
