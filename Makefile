@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NOTEBOOKS ?= force
-PYTEST := -m pytest -q -n auto
+PYTEST := -m pytest -q -n auto --dist loadfile
 
 .PHONY: demo test test-float64 test-oldest test-newest lint docs package speed peers
 

@@ -5,6 +5,8 @@ import signal
 
 # On busy cores its threads would spend twenty times as long waiting as the small fits take.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Most of the tests' time goes on compiling, and LLVM's higher levels change only the speed.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 import jax
 import pytest

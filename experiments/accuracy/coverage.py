@@ -1,13 +1,10 @@
-"""Do the intervals of `minimize` hold the minimiser, and those of its `value` the true value?
+"""Do the intervals of `minimize` hold the minimiser?
 
 Each problem is run to 50 calls a coordinate, and then on to 500. The columns are those of
 `experiments.coverage`.
 """
 
 import argparse
-
-import numpy as np
-from scipy import stats
 
 from experiments.accuracy import report, solve, suite
 from experiments.coverage import summarise
@@ -21,14 +18,6 @@ PROBLEMS = (
 INTERVALS = 200
 
 
-def value_coverage(problem, result):
-    quantile = stats.t.ppf(0.975, result.trial.found.size - 1)
-    truth = [problem.value(x) for x in np.asarray(result.solution)]
-    return np.mean(
-        np.abs(np.asarray(result.value) - truth) < quantile * np.asarray(result.value_error)
-    )
-
-
 def main(problems, intervals):
     rows = []
     for name in problems:
@@ -36,9 +25,8 @@ def main(problems, intervals):
         runs = min(intervals // problem.dim, intervals // 3)
         for budget in (each * problem.dim for each in PER_COORDINATE):
             result = solve.replicated(problem, budget, runs, resume=result)
-            value = {"value covered": f"{value_coverage(problem, result):.0%}"}
             row = {"Problem": name, "Budget": f"{budget:,}", "Runs": runs}
-            rows.append(row | summarise(result, problem.x_min) | value)
+            rows.append(row | summarise(result, problem.x_min))
             del rows[-1]["median width"]
             print(*rows[-1].values(), sep="  ", flush=True)
     report.publish("accuracy_coverage", report.table(rows))

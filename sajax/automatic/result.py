@@ -31,6 +31,9 @@ class Ending(enum.Enum):
     CALLBACK = "the callback stopped it"
 
 
+_FEW = 6
+
+
 @result_class
 class MinimizeResult(Result):
     """A minimum, and how far to trust it. Its arrays have a leading axis if it was replicated.
@@ -85,7 +88,12 @@ class MinimizeResult(Result):
     @property
     def value_error(self) -> Any:
         """The standard error of `value`."""
-        return self.trial.choose(self.trial.start.error, self.trial.found.error)[()]
+        error, count = self.trial.found.error, self.trial.found.size
+        if 0 < count < _FEW:  # So few may agree by chance, and the search knows the noise too.
+            error = error.__array_namespace__().maximum(
+                error, self.noise.astype(error.dtype) / count**0.5
+            )
+        return self.trial.choose(self.trial.start.error, error)[()]
 
     @property
     def start_value(self) -> Any:

@@ -76,6 +76,5 @@ def roughness(fit: Fit, before: jax.Array, is_resting: jax.Array) -> jax.Array:
     """
     bowl = fit.v[Term.AXES] + fit.v[Term.BOWL] + fit.v[Term.QUADRATIC]
     shares = jnp.sqrt(fit.v / bowl) * (is_resting & (bowl < _FAINT**2 * fit.noise))
-    levels_off = fit.posterior.coefficients[-2] < 0  # A kink's sides are straight, not steeper.
-    beyond = levels_off * shares[Term.BOWL_SQUARED] + shares[Term.CUSP] + shares[Term.QUINTIC]
+    beyond = shares[Term.BOWL_SQUARED] + shares[Term.CUSP] + shares[Term.QUINTIC]
     return jnp.maximum(jnp.minimum(shares[Term.SKEW] * beyond, 2 * _KINK), _FADING * before)
