@@ -90,9 +90,7 @@ class MinimizeResult(Result):
         """The standard error of `value`."""
         error, count = self.trial.found.error, self.trial.found.size
         if 0 < count < _FEW:  # So few may agree by chance, and the search knows the noise too.
-            error = error.__array_namespace__().maximum(
-                error, self.noise.astype(error.dtype) / count**0.5
-            )
+            error = error.clip(min=self.noise.astype(error.dtype) / count**0.5)
         return self.trial.choose(self.trial.start.error, error)[()]
 
     @property

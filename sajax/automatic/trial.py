@@ -62,7 +62,7 @@ class Trial:
         is_worse = self.is_worse
 
         def pick(first: Any, second: Any) -> Any:
-            xp = second.__array_namespace__()
+            xp = second[...].__array_namespace__()  # The scalars of NumPy 2.0 have none.
             flags = xp.reshape(is_worse, is_worse.shape + (1,) * (second.ndim - is_worse.ndim))
             return xp.where(
                 flags, xp.broadcast_to(xp.asarray(first, second.dtype), second.shape), second
