@@ -130,8 +130,8 @@ def compare(
         cells.append((name, label, (optimizer, oracle, problem.x0), _marks(plan, budgets)))
 
     done = Comparison({name: {} for name in problems}, {name: {} for name in problems}, budgets)
-    for name, label, job, marks in cells:
-        result = run(*job, key, budget=budget, replications=replications, marks=marks)
+    for name, label, arguments, marks in cells:
+        result = run(*arguments, key, budget=budget, replications=replications, marks=marks)
         errors = scorers[name](result.trace.values)
         done.results[name][label] = result
         done.curves[name][label] = Curve(result.trace.observations, errors, result.ok)

@@ -18,9 +18,9 @@ from sajax.core.bounds import box_for
 from sajax.core.computation import Computation
 from sajax.core.observers import observe_value
 from sajax.core.types import Oracle, Params
+from sajax.drivers.carry import replication_keys
 from sajax.drivers.checkpoint.folder import Folder
 from sajax.drivers.checkpoint.storage import CheckpointError
-from sajax.drivers.job import replication_keys
 from sajax.drivers.loop import continued
 from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach

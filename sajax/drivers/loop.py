@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import jax
 import numpy as np
 
+from sajax.drivers.carry import Outcome
 from sajax.drivers.checkpoint import migrations
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Checkpoints, Folder
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, named_arrays
 from sajax.drivers.hosts import Hosts, held_interrupt
-from sajax.drivers.job import Outcome
 from sajax.drivers.limits import Limit
 from sajax.drivers.plan import MOST_STEPS, Plan
 from sajax.drivers.progress import progress_bar

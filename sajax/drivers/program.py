@@ -1,18 +1,21 @@
-"""A job as computations, traced anew for each call of a driver so that none is ever stale."""
+"""A run as computations, traced anew for each call of a driver so that none is ever stale."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from jax.tree_util import Partial
 
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
-from sajax.core.types import Params
-from sajax.drivers.job import Block, Carry, Job, checked_call, start_carry
+from sajax.core.types import Oracle, Params
+from sajax.drivers.carry import Carry, start_carry
 from sajax.drivers.plan import plan_for
 from sajax.drivers.settling import settled
+from sajax.drivers.step import Block, checked_call, step_with_oracle
 
 _ONE_BATCH = (
     "The oracle's batch had shape {}. A step takes one item of an iterable, or one row of arrays: "
@@ -21,10 +24,10 @@ _ONE_BATCH = (
 
 
 class Program:
-    """The parts of a job, each traced when it is first needed. Bad input fails in these traces.
+    """The parts of a run, each traced when it is first needed. Bad input fails in these traces.
 
     Attributes:
-        job: The job as the user gave it.
+        optimizer: As the user gave it, and so are `given_oracle` and `given_record`.
         params: The start.
         key: The key of the whole run.
         oracle_state: The oracle's first state, or None.
@@ -36,12 +39,19 @@ class Program:
     """
 
     def __init__(
-        self, job: Job, params: Params, key: jax.Array, oracle_state: Any = None, batch: Any = None
+        self,
+        optimizer: optax.GradientTransformation,
+        oracle: Oracle,
+        params: Params,
+        key: jax.Array,
+        oracle_state: Any = None,
+        batch: Any = None,
+        record: Callable[..., Any] | None = None,
     ) -> None:
-        self.job, self.params, self.key = job, params, key
-        self.oracle_state, self.batch = oracle_state, batch
-        self.settled = None if is_eager() else settled(job.optimizer)
-        self._optimizer = job.optimizer if self.settled is None else self.settled
+        self.optimizer, self.given_oracle, self.given_record = optimizer, oracle, record
+        self.params, self.key, self.oracle_state, self.batch = params, key, oracle_state, batch
+        self.settled = None if is_eager() else settled(optimizer)
+        self._optimizer = optimizer if self.settled is None else self.settled
         self.plan = plan_for(self._optimizer, params)
         if oracle_state is not None:
             self.plan.require_direct()
@@ -56,7 +66,7 @@ class Program:
         if (form := form_of(batch)) not in self._oracles:
             kinds = self.plan.keyword == "value_fn", self.oracle_state is not None
             inputs = [part for part in (self.oracle_state, batch) if part is not None]
-            call = Partial(checked_call, self.job.oracle, *kinds)
+            call = Partial(checked_call, self.given_oracle, *kinds)
             try:
                 self._oracles[form] = Computation.of(call, self.params, self.key, *inputs)
             except Exception as error:
@@ -75,7 +85,7 @@ class Program:
     @functools.cached_property
     def record(self) -> Computation:
         """From a carry to what goes into the trace."""
-        recorded = Partial(_recorded, self.job.record)
+        recorded = Partial(_recorded, self.given_record)
         return Computation.of(recorded, self.carry, name="`record` function")
 
     @functools.cached_property
@@ -88,7 +98,7 @@ class Program:
         if (form := (stage, form_of(block))) in self._steps:
             return self._steps[form]
         oracle = self.oracle(None if block is None else jax.tree.map(_row_shape, block.rows))
-        whole = Partial(Job.step, Job(self._optimizer, oracle, None), self.plan, stage)
+        whole = Partial(step_with_oracle, self._optimizer, oracle, self.plan, stage)
         # Such a method may differentiate the oracle, and only a trace shows the rules that it uses.
         trace = self.plan.keyword == "operator_fn" and oracle.has_custom_rules
         step = Computation.of(whole, self.carry, self.key, block, name="optimizer", trace=trace)
@@ -97,8 +107,9 @@ class Program:
     @property
     def is_traced(self) -> bool:
         """Whether it is part of a caller's `jit`, `vmap` or `grad`."""
-        given = self.job, self.params, self.key, self.oracle_state, self.batch
-        if compiling.under_jit() or trees.is_traced(given):
+        functions = self.optimizer, self.given_oracle, self.given_record
+        arrays = self.params, self.key, self.oracle_state, self.batch
+        if compiling.under_jit() or trees.is_traced((functions, arrays)):
             return True
         return not is_eager() and trees.is_traced(
             (self.start, self.step(0, self.first_block), self.record)

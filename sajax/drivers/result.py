@@ -11,9 +11,9 @@ from sajax.core import health, trees
 from sajax.core.health import Status
 from sajax.core.labels import Labels, labelled
 from sajax.core.types import Oracle, Params, static
+from sajax.drivers.carry import Outcome
 from sajax.drivers.checkpoint.snapshot import Origin
 from sajax.drivers.hosts import where_computed
-from sajax.drivers.job import Outcome
 from sajax.drivers.recording import Trace
 from sajax.intervals.interface import Interval, interval
 from sajax.intervals.sandwich import SAMPLES, Covariance, covariance

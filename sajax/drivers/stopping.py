@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sajax.drivers.carry import Outcome
 from sajax.drivers.hosts import where_computed
-from sajax.drivers.job import Outcome
 from sajax.intervals.interface import as_level, as_tolerance, is_precise
 
 _FIRST_CHECK = 16

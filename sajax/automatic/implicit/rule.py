@@ -22,7 +22,7 @@ from sajax.core.coordinates import FreeCoordinates, Limits
 from sajax.core.masks import Mask, as_mask
 from sajax.core.observers import observe_operator, observe_value
 from sajax.core.types import Oracle, Params
-from sajax.drivers.job import replication_keys
+from sajax.drivers.carry import replication_keys
 from sajax.drivers.result import RunResult
 from sajax.drivers.run.entry import run
 

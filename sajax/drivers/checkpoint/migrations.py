@@ -13,6 +13,7 @@ import optax
 
 from sajax.core import trees
 from sajax.core.types import Params
+from sajax.drivers.carry import Carry
 from sajax.drivers.checkpoint import storage
 from sajax.drivers.checkpoint.interval_migration import migrated_intervals
 from sajax.drivers.checkpoint.snapshot import Snapshot, Value, named_arrays
@@ -33,8 +34,8 @@ def from_format_1(
 ) -> Snapshot:
     """The save at `path`, for a method that now has this plan.
 
-    A change to a method's state is one more function from a `Snapshot` to a `Snapshot`, as
-    `with_new_adaptive` is.
+    A change to a method's state is one more function from a `Snapshot` to a `Snapshot`, in
+    `present_carry`.
     """
     steps = manifest["steps"]
     # Today's adaptive method cannot tell at which points the open batch of the old one lay.
@@ -85,7 +86,18 @@ def _old_adaptive(paths: Any) -> str | None:
     return next((x.removesuffix(_OLD_NOISE) for x in paths if x.endswith(_OLD_NOISE)), None)
 
 
-def with_new_adaptive(
+def present_carry(
+    snapshot: Snapshot,
+    optimizer: optax.GradientTransformation,
+    like: Carry,
+    axes: tuple[int, ...] = (),
+) -> Carry:
+    """A snapshot's carry, from whichever release, in the shapes of `like` with these axes first."""
+    snapshot = _with_new_adaptive(snapshot, optimizer, like.params)
+    return _with_present_parts(snapshot, like).tree("carry", like, axes)
+
+
+def _with_new_adaptive(
     snapshot: Snapshot, optimizer: optax.GradientTransformation, like: Params
 ) -> Snapshot:
     """With today's state in place of any that the adaptive method of 0.1.0 left.
@@ -108,7 +120,7 @@ def with_new_adaptive(
     return snapshot._replace(arrays=rest | new)
 
 
-def with_present_parts(snapshot: Snapshot, carry: Any) -> Snapshot:
+def _with_present_parts(snapshot: Snapshot, carry: Carry) -> Snapshot:
     """Without a residual that a large `carry` lacks, and with a spectrum that it has."""
     arrays = snapshot.arrays
 

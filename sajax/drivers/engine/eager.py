@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax.core import compiling
-from sajax.drivers.job import Block, Carry, Outcome, replication_keys, start_carry
+from sajax.drivers.carry import Carry, Outcome, replication_keys, start_carry
 from sajax.drivers.program import Program
+from sajax.drivers.step import Block, step_with_oracle
 
 
 class EagerReplicas:
@@ -19,15 +20,15 @@ class EagerReplicas:
     spans_devices = False
 
     def __init__(self, program: Program, replications: int | None) -> None:
-        self._job, self._plan, self._replications = program.job, program.plan, replications
-        self._program = program
+        self._program, self._replications = program, replications
         self._numbers = None if replications is None else jnp.arange(replications, dtype=jnp.int32)
         self._keys = replication_keys(program.key, self._numbers)
         self._carries: list[Carry] = []
         self._steps: dict[int, Any] = {}
 
     def start(self) -> None:
-        carry = start_carry(self._job.optimizer, self._program.params, self._program.oracle_state)
+        program = self._program
+        carry = start_carry(program.optimizer, program.params, program.oracle_state)
         self._unstack(carry.replicated(self._numbers))
 
     def load(self, carry: Carry) -> None:
@@ -36,7 +37,8 @@ class EagerReplicas:
 
     def prepare(self, stage: int, block: Block | None) -> None:
         if stage not in self._steps:
-            step = functools.partial(self._job.step, self._plan, stage)
+            parts = self._program.optimizer, self._program.given_oracle, self._program.plan
+            step = functools.partial(step_with_oracle, *parts, stage)
             self._steps[stage] = jax.jit(step, compiler_options=compiling.cpu_options())
 
     def advance(
@@ -55,7 +57,7 @@ class EagerReplicas:
                 carries = list(map(step, carries, self._keys))
             if stop in marks:
                 records.append(
-                    self._stack([each.recorded(self._job.record) for each in carries], np)
+                    self._stack([each.recorded(self._program.given_record) for each in carries], np)
                 )
         self._carries = carries
         return records

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core import compiling, jaxprs
+from sajax.drivers.carry import Carry
 from sajax.drivers.engine import costs, hints, opening
 from sajax.drivers.engine.batches import Batch, Words, as_keys, as_words, is_batch
 from sajax.drivers.engine.evaluation import Evaluator
 from sajax.drivers.engine.graph import Graph, Values, kinds, widest
 from sajax.drivers.engine.stages import Stages
-from sajax.drivers.job import Carry
 
 Step = Callable[[Carry, jax.Array], Carry]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from sajax.drivers.carry import Carry
 from sajax.drivers.engine.loop import Step
-from sajax.drivers.job import Carry
 
 STATIC_STEPS = 64
 

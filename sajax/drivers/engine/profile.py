@@ -7,12 +7,13 @@ import jax
 
 from sajax.core import compiling, jaxprs, trees
 from sajax.core.computation import Computation
+from sajax.drivers.carry import Carry
 from sajax.drivers.engine import costs, opening
 from sajax.drivers.engine.graph import Graph, equations, widest
 from sajax.drivers.engine.loop import Step, stages_of
 from sajax.drivers.engine.primitives import THREADED
-from sajax.drivers.job import Block, Carry
 from sajax.drivers.program import Program
+from sajax.drivers.step import Block
 
 
 @jax.tree_util.register_static

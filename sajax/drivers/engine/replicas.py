@@ -14,12 +14,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 from sajax.core import compiling
 from sajax.core.computation import Computation
 from sajax.core.types import Params
+from sajax.drivers.carry import Carry, Outcome
 from sajax.drivers.engine import hints, loop, plain
 from sajax.drivers.engine.eager import EagerReplicas
 from sajax.drivers.engine.layout import AXIS, Layout
 from sajax.drivers.engine.tiles import Share, Shared, visit_stops
-from sajax.drivers.job import Block, Carry, Outcome
 from sajax.drivers.program import Program, form_of, is_eager
+from sajax.drivers.step import Block
 
 _SMALL_ARRAY = 2**10
 

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core.computation import Computation
+from sajax.drivers.carry import Carry, replication_keys
 from sajax.drivers.engine.loop import Step
-from sajax.drivers.job import Block, Carry, replication_keys
+from sajax.drivers.step import Block
 
 Advance = Callable[[Step, Carry, jax.Array, jax.Array], Carry]
 """From a step, a batch of carries, their keys and a number of steps to the carries after those."""

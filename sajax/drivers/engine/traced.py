@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax.core import validation
+from sajax.drivers.carry import Carry, Outcome, replication_keys
 from sajax.drivers.engine import hints, loop, plain
 from sajax.drivers.engine.layout import Tiling
 from sajax.drivers.engine.profile import Profile, profile
 from sajax.drivers.engine.tiles import Share, Shared, visit_stops
-from sajax.drivers.job import Block, Carry, Outcome, replication_keys
 from sajax.drivers.plan import Plan
 from sajax.drivers.program import Program
+from sajax.drivers.step import Block
 
 # An outer `vmap` multiplies the memory of a block, and turns writes into scatters.
 _UNDER_VMAP: dict[str, Any] = {"block_scalars": 2**10, "control": hints.Control.NONE}

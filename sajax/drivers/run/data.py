@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from sajax.core import trees, validation
-from sajax.drivers.job import Block
+from sajax.drivers.step import Block
 
 _BLOCK_BYTES, _MOST_BLOCK_STEPS = 2**22, 2**16
 # A slow source hands over what it has after this long, so that the run can save and be stopped.

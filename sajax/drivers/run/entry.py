@@ -13,7 +13,6 @@ from sajax.core.observers import accepts
 from sajax.core.types import Oracle, Params
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.engine.traced import run_traced
-from sajax.drivers.job import Job
 from sajax.drivers.limits import Limit
 from sajax.drivers.loop import Loop, continued
 from sajax.drivers.plan import MOST_STEPS, Plan
@@ -99,7 +98,7 @@ def run(
     if replications is not None:
         replications = validation.integer("replications", replications)
     source, state = _open(data, resume), validation.as_oracle_state(oracle_state)
-    program = Program(Job(optimizer, oracle, record), params, key, state, source and source.first)
+    program = Program(optimizer, oracle, params, key, state, source and source.first, record)
     plan = program.plan = continued(program.plan, checkpoint, resume)
     plain = plain or plan.is_bulky
     limit = _limit(plan, steps, budget, source, marks)

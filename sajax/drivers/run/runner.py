@@ -13,17 +13,18 @@ import numpy as np
 from sajax.core import compiling, trees
 from sajax.core.computation import Computation
 from sajax.core.types import Params
+from sajax.drivers.carry import Carry, Outcome
 from sajax.drivers.checkpoint import migrations
 from sajax.drivers.checkpoint.identity import MEASURED_TOLERANCE, digest, identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot
 from sajax.drivers.engine.profile import profile
 from sajax.drivers.engine.replicas import replicas_of
 from sajax.drivers.hosts import Hosts
-from sajax.drivers.job import Carry, Outcome, bound
 from sajax.drivers.loop import Records, Work
 from sajax.drivers.program import Program, is_eager
 from sajax.drivers.run.checksum import Checksum
 from sajax.drivers.run.data import Columns, Part, Stream
+from sajax.drivers.step import bound
 
 CHUNK_SECONDS = 0.25
 # Nothing is known of an oracle's speed at first, so chunks start short.
@@ -32,7 +33,7 @@ _MOST_GROWTH = 32
 
 
 class OracleRunner:
-    """Steps the replications of a job.
+    """Steps the replications of a `Program`.
 
     Attributes:
         hosts: The processes that take part.
@@ -49,7 +50,7 @@ class OracleRunner:
         self._data, self._last = data, Part(program.first_block, 0)
         self.plan, self.replications, self._program = program.plan, replications, program
         params, key = program.params, program.key
-        settings = {"optimizer": program.job.optimizer, "record": program.job.record}
+        settings = {"optimizer": program.optimizer, "record": program.given_record}
         traced = {"optimizer": program.settled, "record": program.record}
         self._identity = identify(
             params, key, traced, driver="run", replications=replications, **settings
@@ -92,10 +93,8 @@ class OracleRunner:
 
     def load(self, snapshot: Snapshot, marks: Sequence[int]) -> Records:
         copies = () if self.replications is None else (self.replications,)
-        job, params = self._program.job, self._program.params
-        snapshot = migrations.with_new_adaptive(snapshot, job.optimizer, params)
-        snapshot = migrations.with_present_parts(snapshot, self._program.carry)
-        carry = snapshot.tree("carry", self._program.carry, copies)
+        program = self._program
+        carry = migrations.present_carry(snapshot, program.optimizer, program.carry, copies)
         # Two oracles can agree at the start, as bowls on either side of it do.
         if self._is_sampled and (stored := snapshot.arrays.get(self._sample_name)) is not None:
             size = np.abs([stored, self._identity[self._sample_name]]).max()

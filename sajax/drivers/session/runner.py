@@ -16,10 +16,10 @@ from sajax.core import trees, validation
 from sajax.core.bounds import by_label
 from sajax.core.labels import Labels
 from sajax.core.types import Params
+from sajax.drivers.carry import Outcome
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
 from sajax.drivers.checkpoint.identity import identify
 from sajax.drivers.checkpoint.snapshot import Origin, Snapshot, Value
-from sajax.drivers.job import Outcome
 from sajax.drivers.loop import Loop, R, Records, Work, continued
 from sajax.drivers.plan import MOST_STEPS
 from sajax.drivers.recording import choose_marks

@@ -10,8 +10,8 @@ import optax
 
 from sajax.core import validation
 from sajax.core.types import Params
+from sajax.drivers.carry import Outcome
 from sajax.drivers.checkpoint.folder import DEFAULT_INTERVAL, Folder
-from sajax.drivers.job import Outcome
 from sajax.drivers.limits import Limit
 from sajax.drivers.plan import MOST_STEPS
 from sajax.drivers.recording import Trace

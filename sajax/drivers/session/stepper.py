@@ -18,12 +18,13 @@ from sajax.core import compiling, precision, trees, validation, vectors
 from sajax.core.computation import Computation
 from sajax.core.observers import Probes
 from sajax.core.types import Params
-from sajax.drivers.checkpoint.migrations import with_new_adaptive, with_present_parts
+from sajax.drivers.carry import Carry, Outcome, start_carry
+from sajax.drivers.checkpoint.migrations import present_carry
 from sajax.drivers.checkpoint.snapshot import Snapshot
 from sajax.drivers.hosts import cpu, on_cpu
-from sajax.drivers.job import Carry, Outcome, method_key, start_carry, step_with_observer
 from sajax.drivers.plan import Plan, plan_for
 from sajax.drivers.session.values import Told
+from sajax.drivers.step import step_with_observer
 
 T = TypeVar("T")
 Leaves: TypeAlias = list[Any]
@@ -155,8 +156,7 @@ class Stepper:
     def load(self, snapshot: Snapshot) -> Leaves:
         """The carry that a snapshot holds."""
         with on_cpu(self._x64):
-            snapshot = with_new_adaptive(snapshot, self._optimizer, self.shapes.params)
-        return self.to_device(with_present_parts(snapshot, self.shapes).tree("carry", self.shapes))
+            return self.to_device(present_carry(snapshot, self._optimizer, self.shapes))
 
     def with_state(self, change: Callable[..., Any], carry: Leaves) -> Leaves:
         """The carry with `change(state, params)` as its state."""
@@ -216,7 +216,7 @@ def _turn(
     key, cost = jax.random.wrap_key_data(secret, impl=validation.GENERATOR), plan.costs[stage]
 
     def step(observer: Any, carry: Carry) -> Carry:
-        return step_with_observer(optimizer, carry, method_key(plan, key, carry), observer)
+        return step_with_observer(optimizer, plan, carry, key, observer)
 
     def answer(number: jax.Array, carry: Carry) -> Carry:
         part = (jax.lax.dynamic_slice_in_dim(x, number * cost, cost) for x in told)

@@ -13,7 +13,6 @@ from jax import random
 import sajax
 from sajax.drivers.engine import plain, replicas
 from sajax.drivers.engine.layout import Layout
-from sajax.drivers.job import Job
 from sajax.drivers.program import Program
 
 KEY, START = random.key(0, impl="threefry2x32"), np.ones(3, np.float32)
@@ -51,7 +50,7 @@ def test_a_traced_run_has_static_loops_and_no_transfer_on_a_gpu(replications):
 
 
 def test_the_host_gives_a_gpu_its_steps_in_static_loops():
-    program = Program(Job(optax.sgd(0.5), operator, None), jnp.asarray(START), KEY)
+    program = Program(optax.sgd(0.5), operator, jnp.asarray(START), KEY)
     layout = dataclasses.replace(Layout.choose(program, 1), is_on_cpu=False)
     running = replicas.Replicas(program, None, layout)
     running.start()

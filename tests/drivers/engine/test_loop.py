@@ -10,7 +10,6 @@ from jax import random
 import sajax
 from sajax.drivers.engine import draws
 from sajax.drivers.engine.layout import Layout
-from sajax.drivers.job import Job
 from sajax.drivers.program import Program
 
 KEY = random.key(3)
@@ -159,7 +158,7 @@ def test_batched_factorisations_get_one_thread():
             return decompose(jnp.outer(x, x)) + random.normal(key, x.shape)
 
         start = jnp.ones(30)
-        return Layout.choose(Program(Job(optax.sgd(0.1), operator, None), start, KEY), 64).threads
+        return Layout.choose(Program(optax.sgd(0.1), operator, start, KEY), 64).threads
 
     assert threads(jnp.linalg.eigvalsh) == 1
     one_at_a_time = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigvalsh(matrix))
