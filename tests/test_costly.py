@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 import sajax
 from sajax.automatic import deadline
 from sajax.automatic.tailoring.evidence import as_evaluations
-from sajax.automatic.tailoring.problem import Problem
+from sajax.automatic.tailoring.problem import ProblemSpec
 from sajax.core.bounds import box_for
 from sajax.core.labels import Labels
 from sajax.drivers.session import log, runner
@@ -438,7 +438,7 @@ def test_a_point_that_the_search_could_not_ask_for_is_refused():
     with pytest.raises(TypeError, match="one real number"):
         driver.add(START, "1.0")
     assert len(driver.result().history) == 0
-    frozen = Problem.of(START, START, None, mask=dict.fromkeys(START, True) | {"staff": False})
+    frozen = ProblemSpec.of(START, START, None, mask=dict.fromkeys(START, True) | {"staff": False})
     with pytest.raises(ValueError, match="`staff` is frozen by `mask`"):
         frozen.check_points(np.array([[1.0, 11, 0]]), None)
 

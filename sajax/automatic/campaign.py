@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from sajax.automatic.budget import search_budget, search_limit, trial_sizes
 from sajax.automatic.deadline import Deadline
 from sajax.automatic.result import Ending, MinimizeResult
-from sajax.automatic.tailoring.problem import Problem
+from sajax.automatic.tailoring.problem import ProblemSpec
 from sajax.automatic.tailoring.queue import Pipeline, foresee
 from sajax.automatic.tailoring.transform import with_evidence
 from sajax.automatic.trial import Trial
@@ -65,7 +65,7 @@ class Campaign:
         stopper = Stopper.of(aligned(tolerance, x0, "tolerance"), level)
         with on_cpu(x64=True):
             box = box_for(bounds, x0)
-            problem = Problem.of(x0, _in_float64(validation.as_start(x0), box), box, **settings)
+            problem = ProblemSpec.of(x0, _in_float64(validation.as_start(x0), box), box, **settings)
             self.problem = problem = problem._replace(start=to_host(problem.start))
             self.runner = runner = RecordingRunner(
                 problem.method(pipeline),

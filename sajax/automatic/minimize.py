@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from sajax.automatic.budget import search_limit, trial_sizes
 from sajax.automatic.implicit import run_implicitly
 from sajax.automatic.result import Ending, MinimizeResult
-from sajax.automatic.tailoring.problem import Problem
+from sajax.automatic.tailoring.problem import ProblemSpec
 from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
 from sajax.core.bounds import box_for
@@ -92,7 +92,7 @@ def minimize(
         raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
     start, key = validation.as_start(params), validation.as_key(key)
     box = box_for(bounds, params)
-    problem = Problem.of(params, start, box, mask, scale, log, integer, maximize, observed)
+    problem = ProblemSpec.of(params, start, box, mask, scale, log, integer, maximize, observed)
     optimizer = problem.method()
     limit = search_limit(continued(plan_for(optimizer, start), checkpoint, resume), budget)
     search = None
@@ -125,7 +125,7 @@ def minimize(
 
 
 def _tried(
-    search: RunResult, f: Oracle, problem: Problem, key: jax.Array, is_wanted: bool = True
+    search: RunResult, f: Oracle, problem: ProblemSpec, key: jax.Array, is_wanted: bool = True
 ) -> MinimizeResult:
     counts = trial_sizes(search.trace.plan, search.steps) if is_wanted else (0, 0)
     settings = counts, search.replications, problem.sign

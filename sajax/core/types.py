@@ -45,12 +45,12 @@ class Rule(Protocol):
     def update(self) -> Callable[..., Any]: ...
 
 
-class Step:
+class StepRule:
     """Marks a rule that turns gradients into moves."""
 
 
-class Constraint:
-    """Marks a rule that corrects moves, and so is of no use before a `Step`."""
+class ConstraintRule:
+    """Marks a rule that corrects moves, and so is of no use before a `StepRule`."""
 
 
 @runtime_checkable
@@ -109,10 +109,10 @@ def chain(*members: optax.GradientTransformation) -> Transform:
     """
     is_constrained = False
     for member in members:
-        if is_constrained and trees.find(member, Step):
+        if is_constrained and trees.find(member, StepRule):
             raise ValueError(
                 "A projection or a prox corrects a step, and before it would constrain nothing. "
                 "Put it after the optimizer: `chain(robbins_monro(0.1), project_box(0, 1))`."
             )
-        is_constrained |= bool(trees.find(member, Constraint))
+        is_constrained |= bool(trees.find(member, ConstraintRule))
     return as_transform(_Chain(members))

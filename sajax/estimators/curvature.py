@@ -10,7 +10,7 @@ from sajax.core import vectors
 from sajax.core.observers import Observer, Probes
 from sajax.core.precision import matmul
 from sajax.estimators.directions import Directions, Leaves
-from sajax.estimators.frame import Frame
+from sajax.estimators.placement import Placement
 
 REACH = 2.0
 """How many widths a probe can lie from the centre."""
@@ -23,7 +23,7 @@ _FORGETTING = 4.0
 _TRACKING = 1 / 3
 
 
-class Differences(NamedTuple):
+class Corners(NamedTuple):
     """What one step saw at the points `centre + widths (± Δ ± Δ')`, as flat vectors.
 
     Attributes:
@@ -44,10 +44,10 @@ class Differences(NamedTuple):
 
 
 def observe_corners(
-    observer: Observer, frame: Frame, signs: Directions, key: jax.Array, common_noise: bool
-) -> Differences:
+    observer: Observer, placement: Placement, signs: Directions, key: jax.Array, common_noise: bool
+) -> Corners:
     """Observe the four corners that each of `signs.count` pairs of directions spans."""
-    like, pairs = frame.widths, signs.count or 1
+    like, pairs = placement.widths, signs.count or 1
     noise_key, direction_key = (jax.random.fold_in(key, i) for i in range(2))
     extents = [REACH] * len(like)
 
@@ -57,7 +57,7 @@ def observe_corners(
     def point(pair: jax.Array, corner: jax.Array) -> Leaves:
         a, b = jnp.asarray(_CORNERS)[corner]
         both = zip(*draw(pair), strict=True)
-        return frame.point(
+        return placement.point(
             [a.astype(u.dtype) * u + b.astype(v.dtype) * v for u, v in both], extents
         )
 
@@ -69,14 +69,14 @@ def observe_corners(
 
     widths = vectors.ravel(like)
     values = observer.values(Probes((pairs, 4), point, stream, noise_key))
-    blur = frame.blur(values, 2 * pairs)
+    blur = placement.blur(values, 2 * pairs)
     values = (values - values[:, :1]).astype(widths.dtype)
     weights = np.vstack([_CORNERS.T, _CORNERS.prod(axis=1)]) / 4
     contrasts = matmul(weights, values.T)
-    centre = frame.mask.take(frame.point(list(map(jnp.zeros_like, like)), extents))
+    centre = placement.mask.take(placement.point(list(map(jnp.zeros_like, like)), extents))
     directions = jax.vmap(flat_pair, out_axes=1)(jnp.arange(pairs, dtype=jnp.int32))
     flat_centre = vectors.ravel(centre, like)
-    return Differences(flat_centre, widths, directions, contrasts[:2], contrasts[2], blur)
+    return Corners(flat_centre, widths, directions, contrasts[:2], contrasts[2], blur)
 
 
 class QuadraticModel(NamedTuple):
@@ -109,18 +109,18 @@ class QuadraticModel(NamedTuple):
     def gradient_at(self, x: jax.Array) -> jax.Array:
         return self.gradient + matmul(self.hessian, x - self.anchor)
 
-    def gradient_error(self, seen: Differences) -> jax.Array:
+    def gradient_error(self, seen: Corners) -> jax.Array:
         """An unbiased estimate of what the model's gradient lacks at the centre."""
         lines = seen.directions.reshape(-1, seen.widths.size)
         errors = seen.rises.ravel() - matmul(lines, seen.widths * self.gradient_at(seen.centre))
         return vectors.ratio(1, seen.widths) * matmul(errors, lines) / len(lines)
 
-    def hessian_error(self, seen: Differences, count: jax.Array) -> jax.Array:
+    def hessian_error(self, seen: Corners, count: jax.Array) -> jax.Array:
         """About how far off an eigenvalue of the scaled Hessian may be, after `count` steps."""
         pairs, dimension = seen.directions.shape[1:]
         return jnp.sqrt(2 * dimension * _gain(seen, count) / pairs) * self.misfit
 
-    def after(self, seen: Differences, count: jax.Array) -> "QuadraticModel":
+    def after(self, seen: Corners, count: jax.Array) -> "QuadraticModel":
         """The model after the differences of the step that follows `count` others."""
         first, second = seen.directions
         (pairs, dimension), gain = first.shape, _gain(seen, count)
@@ -137,7 +137,7 @@ class QuadraticModel(NamedTuple):
         return QuadraticModel(seen.centre, gradient, self.hessian + gain * correction, misfit)
 
 
-def _gain(seen: Differences, count: jax.Array) -> jax.Array:
+def _gain(seen: Corners, count: jax.Array) -> jax.Array:
     """The weight of a new estimate. The first ones share theirs among all the unknown entries."""
     pairs, dimension = seen.directions.shape[1:]
     unknowns = dimension * (dimension + 1) / 2

@@ -13,7 +13,7 @@ from sajax.core.masks import Mask, as_mask
 from sajax.core.observers import Observer, Probes
 from sajax.core.types import Params, pytree, static
 from sajax.estimators.directions import Directions, Leaves
-from sajax.estimators.frame import Frame
+from sajax.estimators.placement import Placement
 from sajax.estimators.stencils import Staged, Stencil
 from sajax.schedules import as_schedule
 
@@ -77,17 +77,17 @@ class FiniteDifference:
     ) -> Estimate:
         free = self.mask.take(params)
         typical, largest = self.directions.entry_range(trees.size(free))
-        frame = Frame.around(
+        placement = Placement.around(
             params, width, self.box, self.mask, (typical * stencil.innermost, largest)
         )
         noise_key, direction_key, node_key = jax.random.split(key, 3)
-        lines = _Lines(self, frame, stencil, direction_key, node_key)
+        lines = _Lines(self, placement, stencil, direction_key, node_key)
         observe = lines.observe_star if stencil.shares_centre else lines.observe_each
         values = observe(observer, noise_key)
-        rises, blur = lines.rises(values), frame.blur(values, lines.number)
-        gradient = frame.per_width(self.directions.combine(direction_key, rises, free))
+        rises, blur = lines.rises(values), placement.blur(values, lines.number)
+        gradient = placement.per_width(self.directions.combine(direction_key, rises, free))
         gradient = self.mask.pad(gradient, params)
-        return Estimate(gradient, trees.magnitude(rises), frame.unresolved, blur)
+        return Estimate(gradient, trees.magnitude(rises), placement.unresolved, blur)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,21 +95,21 @@ class _Lines:
     """The lines of one step, each a direction with a stencil laid along it."""
 
     estimator: FiniteDifference
-    frame: Frame
+    placement: Placement
     stencil: Stencil
     direction_key: jax.Array
     node_key: jax.Array
 
     @property
     def number(self) -> int:
-        return self.estimator.directions.number(trees.size(self.frame.free))
+        return self.estimator.directions.number(trees.size(self.placement.free))
 
     def observe_each(self, observer: Observer, key: jax.Array) -> jax.Array:
         """The values at every node of every line."""
 
         def point(line: jax.Array, node: jax.Array) -> Params:
             direction = self._direction(line)
-            return self.frame.point(
+            return self.placement.point(
                 direction, list(map(jnp.abs, direction)), self._table(line)[0][node]
             )
 
@@ -121,12 +121,14 @@ class _Lines:
     def observe_star(self, observer: Observer, key: jax.Array) -> jax.Array:
         """The same, for lines that meet in a centre which is observed once."""
         arms = self.stencil.size - 1
-        _, largest = self.estimator.directions.entry_range(trees.size(self.frame.free))
+        _, largest = self.estimator.directions.entry_range(trees.size(self.placement.free))
 
         def point(index: jax.Array, _: jax.Array) -> Params:
             line, arm = jnp.divmod(jnp.maximum(index - 1, 0), arms)
             node = self._table(line)[0][jnp.where(index == 0, 0, arm + 1)]
-            return self.frame.point(self._direction(line), [largest] * len(self.frame.free), node)
+            return self.placement.point(
+                self._direction(line), [largest] * len(self.placement.free), node
+            )
 
         def stream(index: jax.Array, column: jax.Array) -> jax.Array:
             return column if self.estimator.common_noise else index
@@ -142,10 +144,10 @@ class _Lines:
         return jnp.sum(weights.astype(values.dtype) * (values - values[:, :1]), axis=1)
 
     def _direction(self, line: jax.Array) -> Leaves:
-        return self.estimator.directions.draw(self.direction_key, line, self.frame.free)
+        return self.estimator.directions.draw(self.direction_key, line, self.placement.free)
 
     def _table(self, line: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dtype = precision.widest_dtype(self.frame.free)
+        dtype = precision.widest_dtype(self.placement.free)
         return self.stencil.draw(jax.random.fold_in(self.node_key, line), dtype)
 
 

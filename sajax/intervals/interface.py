@@ -111,7 +111,7 @@ class Objector(Protocol):
         """One replication's `Reason`, as an int32 scalar."""
 
 
-class Verdict:
+class Explained:
     """Reads the codes of the reasons, for a class that keeps them in `_code`."""
 
     _code: jax.Array
@@ -133,7 +133,7 @@ class Verdict:
 
 
 @pytree
-class Interval(Verdict):
+class Interval(Explained):
     """A confidence interval for each coordinate of the solution. It unpacks as `low, high`.
 
     Attributes:

@@ -20,8 +20,8 @@ from sajax.core.types import Oracle, Params, pytree
 from sajax.intervals.confidence import ConfidenceState
 from sajax.intervals.diagnostics.smoothness import SmoothnessState
 from sajax.intervals.interface import (
+    Explained,
     Reason,
-    Verdict,
     as_level,
     checked_margin,
     find_assessor,
@@ -37,7 +37,7 @@ _WIDTH = 2.0
 
 
 @pytree
-class Covariance(Verdict):
+class Covariance(Explained):
     """The covariance of the average about the solution. It is infinite where intervals are.
 
     Attributes:

@@ -12,11 +12,11 @@ from sajax.core.coordinates import FreeCoordinates
 from sajax.core.health import Health, Status, code_if
 from sajax.core.observers import observer_from, step_key
 from sajax.core.types import Params, Scalar, Schedule, Transform, as_transform, pytree
-from sajax.estimators.curvature import REACH, Differences, QuadraticModel, observe_corners
+from sajax.estimators.curvature import REACH, Corners, QuadraticModel, observe_corners
 from sajax.estimators.designs import central
 from sajax.estimators.directions import random_signs
 from sajax.estimators.finite_difference import FiniteDifference, finite_difference
-from sajax.estimators.frame import Frame
+from sajax.estimators.placement import Placement
 from sajax.estimators.shifted_solve import Spectrum, solve_shifted
 from sajax.schedules import as_schedule
 from sajax.transforms.steps import descend
@@ -70,29 +70,31 @@ class _SecondOrder:
     ) -> tuple[Params, SecondOrderState]:
         validation.require_params(params, "second_order_spsa")
         params, options, count = jax.tree.map(jnp.asarray, params), self.estimator, state.count
-        frame = Frame.around(params, options.width_at(count), options.box, options.mask, (1, REACH))
+        placement = Placement.around(
+            params, options.width_at(count), options.box, options.mask, (1, REACH)
+        )
         observer, key = observer_from(extra_args, "value_fn"), step_key(key, count)
-        seen = observe_corners(observer, frame, options.directions, key, options.common_noise)
+        seen = observe_corners(observer, placement, options.directions, key, options.common_noise)
         size = trees.magnitude((seen.rises, seen.bends))
         usable, free = jnp.isfinite(size), options.mask.take(params)
         model = optax.tree.where(usable, state.model.after(seen, count), state.model)
-        step, spectrum = self._newton_step(state, seen, frame)
+        step, spectrum = self._newton_step(state, seen, placement)
         step = jnp.where(usable, step, 0)
         moves, inner = descend(1.0).update(vectors.unravel(step, free), state.step, free)
         updates = options.mask.pad(moves, params)
         if options.box is not None:
             updates = options.box.confine(updates, params)
         count, health = optax.safe_increment(count), state.health.after(size)
-        unresolved = frame.unresolved | (health.peak < seen.blur)
+        unresolved = placement.unresolved | (health.peak < seen.blur)
         return updates, SecondOrderState(
             count, health, unresolved, state.origin, model, inner, spectrum
         )
 
     def _newton_step(
-        self, state: SecondOrderState, seen: Differences, frame: Frame
+        self, state: SecondOrderState, seen: Corners, placement: Placement
     ) -> tuple[jax.Array, Spectrum | None]:
         """The step, from the model as it was before: noise shared with it would bias the step."""
-        free = FreeCoordinates(frame.params, frame.mask, self.estimator.box)
+        free = FreeCoordinates(placement.params, placement.mask, self.estimator.box)
         x, model, widths = free.vector, state.model, seen.widths
         step_size = jnp.asarray(self.step_size(state.count), x.dtype)
         pull = step_size * widths * (model.gradient_at(x) + model.gradient_error(seen))

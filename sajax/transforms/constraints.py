@@ -9,7 +9,7 @@ import optax
 
 from sajax.core import precision, trees, validation
 from sajax.core.bounds import Box, as_box
-from sajax.core.types import Constraint, Params, Transform, as_transform, pytree
+from sajax.core.types import ConstraintRule, Params, Transform, as_transform, pytree
 
 
 def refuse_look_ahead(extra_args: dict[str, Any], name: str) -> None:
@@ -76,7 +76,7 @@ class Activity(NamedTuple):
 
 
 @pytree
-class _ProjectBox(Constraint):
+class _ProjectBox(ConstraintRule):
     box: Box
 
     def init(self, params: Params) -> optax.EmptyState:
@@ -109,7 +109,7 @@ def project_box(lower: Any, upper: Any) -> Transform:
 
 
 @pytree
-class _Project(Constraint):
+class _Project(ConstraintRule):
     projection: Callable[[Params], Params]
 
     def init(self, params: Params) -> Activity:

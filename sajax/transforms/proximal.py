@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import optax
 
 from sajax.core import precision, trees, validation
-from sajax.core.types import Constraint, Params, Scalar, Schedule, Transform, as_transform, pytree
+from sajax.core.types import (
+    ConstraintRule,
+    Params,
+    Scalar,
+    Schedule,
+    Transform,
+    as_transform,
+    pytree,
+)
 from sajax.schedules import ByLeaf, as_schedule
 from sajax.transforms.constraints import Activity, call_leniently, landing, refuse_look_ahead
 
@@ -29,7 +37,7 @@ class ProximalState(NamedTuple):
 
 
 @pytree
-class _Proximal(Constraint):
+class _Proximal(ConstraintRule):
     prox: Prox
     step_size: Schedule
 

@@ -9,7 +9,7 @@ import optax
 
 from sajax.core import precision, trees
 from sajax.core.health import Health
-from sajax.core.types import Params, Scalar, Schedule, Step, Transform, as_transform, pytree
+from sajax.core.types import Params, Scalar, Schedule, StepRule, Transform, as_transform, pytree
 from sajax.schedules import as_leaf_schedule
 
 
@@ -24,7 +24,7 @@ class DescendState(NamedTuple):
 
 
 @pytree
-class _Descend(Step):
+class _Descend(StepRule):
     step_size: Schedule
 
     def init(self, params: Params) -> DescendState:

@@ -21,7 +21,7 @@ from sajax.drivers.checkpoint.identity import digest
 from sajax.methods.adaptive.method import _Adaptive
 
 
-class Problem(NamedTuple):
+class ProblemSpec(NamedTuple):
     """The options, checked. Build it with `of`.
 
     Attributes:
@@ -52,7 +52,7 @@ class Problem(NamedTuple):
         integer: Any = False,
         maximize: bool = False,
         observed: Any = None,
-    ) -> "Problem":
+    ) -> "ProblemSpec":
         if not isinstance(maximize, bool | np.bool_):
             raise TypeError(f"`maximize` must be True or False, got {maximize!r}.")
         mask = as_mask(mask)

@@ -23,7 +23,7 @@ from sajax.drivers.engine.primitives import BROADCASTING, HASHING, REARRANGING, 
 _MOST_SHARED_TERMS = 2**10
 
 
-class Batch(NamedTuple):
+class Batched(NamedTuple):
     """A value with a batch axis. Values that are not wrapped are the same for the whole batch."""
 
     array: jax.Array
@@ -37,12 +37,12 @@ class Words(NamedTuple):
 
 
 def is_batch(value: Any) -> bool:
-    return isinstance(value.first if isinstance(value, Words) else value, Batch)
+    return isinstance(value.first if isinstance(value, Words) else value, Batched)
 
 
 def as_words(value: Any) -> Any:
     """Any value, with keys of the default generator taken apart."""
-    if not draws.is_default_key(value.array if isinstance(value, Batch) else value):
+    if not draws.is_default_key(value.array if isinstance(value, Batched) else value):
         return value
     return Words(
         *(jax.tree.map(lambda k, i=i: jax.random.key_data(k)[..., i], value) for i in (0, 1))
@@ -80,7 +80,7 @@ class Batcher:
 
     def spread(self, value: Any, shape: tuple[int, ...], axes: Sequence[int] | None = None) -> Any:
         """Broadcast a value to a batch of `shape`. Its axes become `axes`, or the leading ones."""
-        batched = isinstance(value, Batch)
+        batched = isinstance(value, Batched)
         array = value.array if batched else value
         axes = range(jnp.ndim(array) - batched) if axes is None else axes
         axes = [self._moved(axis) for axis in axes]
@@ -95,15 +95,15 @@ class Batcher:
         if not any(map(is_batch, args)):
             return (self._form(operation) or operation.apply)(*args)
         if kind in BROADCASTING:
-            return [Batch(*operation.apply(*(self.spread(x, operation.shape) for x in args)))]
+            return [Batched(*operation.apply(*(self.spread(x, operation.shape) for x in args)))]
         if kind == "broadcast_in_dim":
-            return [Batch(self.spread(args[0], operation.shape, params["broadcast_dimensions"]))]
+            return [Batched(self.spread(args[0], operation.shape, params["broadcast_dimensions"]))]
         if kind == "reshape" and params["dimensions"] is None:
             return [self.reshaped(args[0], operation.shape)]
         if kind in ("concatenate", "stack"):
             axis = self._moved(params["axis" if kind == "stack" else "dimension"])
             parts = [self.spread(x, y.shape) for x, y in zip(args, operation.operands, strict=True)]
-            return [Batch(getattr(jnp, kind)(parts, axis))]
+            return [Batched(getattr(jnp, kind)(parts, axis))]
         if kind == "dot_general" and self.axis:
             sizes = forms.product_sizes(operation.equation)
             # A matrix that all members share makes one large product, which suits a library.
@@ -118,12 +118,12 @@ class Batcher:
         return forms.form_of(operation.equation, self.control is Control.OPTIONS)
 
     def _vmap(self, operation: Operation, args: list[Any]) -> list[Any]:
-        axes = tuple(self.axis if isinstance(arg, Batch) else None for arg in args)
-        arrays = [arg.array if isinstance(arg, Batch) else arg for arg in args]
+        axes = tuple(self.axis if isinstance(arg, Batched) else None for arg in args)
+        arrays = [arg.array if isinstance(arg, Batched) else arg for arg in args]
         if operation.kind == "sort" and (form := self._form(operation)):
-            return list(map(Batch, jax.vmap(form, axes, self.axis)(*arrays)))
+            return list(map(Batched, jax.vmap(form, axes, self.axis)(*arrays)))
         if operation.kind in SELF_CONTAINED and len(operation.outputs) == 1:
-            return list(map(Batch, jax.vmap(operation.apply, axes, self.axis)(*arrays)))
+            return list(map(Batched, jax.vmap(operation.apply, axes, self.axis)(*arrays)))
         # Some results are the same for the whole batch, and Equinox's `error_if` relies on that.
         varies: list[bool] = []
 
@@ -133,7 +133,7 @@ class Batcher:
             return results
 
         return [
-            Batch(result) if batched else jnp.take(result, 0, self.axis)
+            Batched(result) if batched else jnp.take(result, 0, self.axis)
             for result, batched in zip(
                 jax.vmap(apply, axes, self.axis)(*arrays), varies, strict=True
             )
@@ -146,11 +146,11 @@ class Batcher:
         return (batch, *others) if self.axis == 0 else (*others, batch)
 
     def reshaped(self, value: Any, shape: tuple[int, ...]) -> Any:
-        if not isinstance(value, Batch):
+        if not isinstance(value, Batched):
             return jnp.reshape(value, shape)
-        return Batch(value.array.reshape(self._with_batch(shape, self.size)))
+        return Batched(value.array.reshape(self._with_batch(shape, self.size)))
 
-    def _product(self, operation: Operation, *factors: Any) -> Batch:
+    def _product(self, operation: Operation, *factors: Any) -> Batched:
         """A product as a sum of terms. A library would take the members one at a time."""
         summed, paired = operation.equation.params["dimension_numbers"]
         dtype = operation.results[0].dtype
@@ -158,15 +158,15 @@ class Batcher:
         stored = compiling.stored([array.astype(dtype) for array in arrays])
         first, second = map(functools.partial(forms.grouped, kept=1), stored, paired, summed)
         terms = first[:, :, :, None] * second[:, :, None]
-        return self.reshaped(self._reduced("reduce_sum", Batch(terms), [1]), operation.shape)
+        return self.reshaped(self._reduced("reduce_sum", Batched(terms), [1]), operation.shape)
 
     def _reduced(self, kind: str, terms: Any, axes: Sequence[int]) -> Any:
         in_place = self.control is Control.OPTIONS
-        if not isinstance(terms, Batch):
+        if not isinstance(terms, Batched):
             return forms.reduced(kind, jnp.asarray(terms), axes, in_place)
         # Fused into what follows, as newer XLA would have it, the reduction is not vectorised.
         total = forms.reduced(kind, terms.array, list(map(self._moved, axes)), in_place)
-        return Batch(compiling.stored(total))
+        return Batched(compiling.stored(total))
 
     def _hash(self, operation: Operation, words: Words, data: Any = None) -> Any:
         """Each of the three primitives hashes counters under a key."""
@@ -185,7 +185,7 @@ class Batcher:
         high, low = draws.threefry(*(spread(word, shape) for word in words), counters)
 
         def result(array: jax.Array) -> Any:
-            return self.reshaped(Batch(array) if batched else array, operation.shape)
+            return self.reshaped(Batched(array) if batched else array, operation.shape)
 
         if operation.kind != "random_bits":
             return Words(*map(result, draws.stored_together(high, low)))

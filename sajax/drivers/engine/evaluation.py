@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from sajax.core import compiling, jaxprs
 from sajax.drivers.engine import hints
-from sajax.drivers.engine.batches import Batch, Batcher, Words, as_words, is_batch
+from sajax.drivers.engine.batches import Batched, Batcher, Words, as_words, is_batch
 from sajax.drivers.engine.graph import Graph, Operation, Values
 
 
@@ -46,7 +46,7 @@ class Evaluator(Batcher):
             word = jax.ShapeDtypeStruct(like.shape, jnp.uint32)
             return Words(*(self.fixed(each, word, batched) for each in value))
         value = jax.tree.map(lambda x: jnp.asarray(x, like.dtype), value)
-        return Batch(self.spread(value, like.shape)) if batched else value
+        return Batched(self.spread(value, like.shape)) if batched else value
 
     def call(self, graph: Graph, args: list[Any]) -> list[Any]:
         inputs = dict(zip(graph.inputs, args, strict=True))

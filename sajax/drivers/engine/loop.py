@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from sajax.core import compiling, jaxprs
 from sajax.drivers.carry import Carry
 from sajax.drivers.engine import costs, hints, opening
-from sajax.drivers.engine.batches import Batch, Words, as_keys, as_words, is_batch
+from sajax.drivers.engine.batches import Batched, Words, as_keys, as_words, is_batch
 from sajax.drivers.engine.evaluation import Evaluator
 from sajax.drivers.engine.graph import Graph, Values, kinds, widest
 from sajax.drivers.engine.stages import Stages
@@ -101,7 +101,7 @@ class _Block:
     def unpack(self, carry: Carry) -> tuple[Values, Values]:
         """The clock and the rest. What all replications share is kept once."""
         values = {
-            name: self._as_batch(as_words(Batch(leaf)), 0) if name in self.varying else leaf[0]
+            name: self._as_batch(as_words(Batched(leaf)), 0) if name in self.varying else leaf[0]
             for name, leaf in zip(self.following, jax.tree.leaves(carry), strict=True)
         }
         return {name: values.pop(name) for name in self.stages.clock}, values
@@ -116,7 +116,7 @@ class _Block:
         stages, mover = self.stages, self.mover
         clocks = self._clocks(clock, count)
         gains = Evaluator(0, self.length).evaluate(
-            self.gains, self.constants | jax.tree.map(Batch, clocks)
+            self.gains, self.constants | jax.tree.map(Batched, clocks)
         )
         draws = self._draw(gains)
 
@@ -134,7 +134,7 @@ class _Block:
 
         moves = functools.partial(jax.lax.fori_loop, jnp.int32(0), count, move)
         rest = hints.as_one_kernel(moves, self._shaped(rest, flat=True), self.control)
-        last = {name: _of_step(Batch(counts), count - 1) for name, counts in clocks.items()}
+        last = {name: _of_step(Batched(counts), count - 1) for name, counts in clocks.items()}
         return self._tick(last), self._shaped(rest)
 
     def _shaped(self, rest: Values, flat: bool = False) -> Values:
@@ -170,7 +170,7 @@ class _Block:
         keys = jnp.broadcast_to(self.keys[None], (self.length, len(self.keys)))
         inputs = {name: gains[name] for op in self.draws for name in op.inputs if name in gains}
         batches = {name: jax.tree.map(repeated, x) for name, x in inputs.items() if is_batch(x)}
-        batches[self.key] = as_words(Batch(keys.reshape(-1)))
+        batches[self.key] = as_words(Batched(keys.reshape(-1)))
         # Fused into the draws, the index arithmetic of a repeat would keep them from vectorising.
         return self.drawer.evaluate(self.draws, inputs | compiling.stored(batches))
 
@@ -190,13 +190,13 @@ class _Block:
             return Words(*(self._as_batch(word, axis) for word in value))
         if len(self.keys) == 1:
             return value.array.squeeze(axis)
-        return Batch(jnp.moveaxis(value.array, axis, self.mover.axis))
+        return Batched(jnp.moveaxis(value.array, axis, self.mover.axis))
 
 
 def _of_step(value: Any, i: jax.Array) -> Any:
     if isinstance(value, Words):
         return Words(*(_of_step(word, i) for word in value))
-    if not isinstance(value, Batch):
+    if not isinstance(value, Batched):
         return value
     return jax.lax.dynamic_index_in_dim(value.array, i, 0, False, allow_negative_indices=False)
 

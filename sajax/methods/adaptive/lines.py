@@ -31,7 +31,7 @@ _MOST_SIZES = 4.0
 _DECAY = 0.6
 
 
-class Moments(NamedTuple):
+class LineMeans(NamedTuple):
     """Running means, in units. Slopes are per width, and rises per squared width.
 
     Attributes:
@@ -54,9 +54,9 @@ class Moments(NamedTuple):
     def curvature(self) -> jax.Array:
         return 2 * jnp.maximum(jnp.maximum(self.rise, self.far_rise), 0)
 
-    def rescaled(self, unit: jax.Array, widening: jax.Array) -> "Moments":
+    def rescaled(self, unit: jax.Array, widening: jax.Array) -> "LineMeans":
         powers = zip(self, (2, 0, 6, 0, 2, 2), (2, 2, 2, 2, 1, 1), strict=True)
-        return Moments(*(each * widening**j / unit**k for each, j, k in powers))
+        return LineMeans(*(each * widening**j / unit**k for each, j, k in powers))
 
 
 class Lines(NamedTuple):
@@ -74,7 +74,7 @@ class Lines(NamedTuple):
     age: jax.Array
     widths: jax.Array
     unit: jax.Array
-    moments: Moments
+    moments: LineMeans
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +92,7 @@ class LineSearch:
 
     def start(self, domain: Domain) -> tuple[Lines, Report]:
         zero, widths = jnp.zeros((), float), self.tuning.line_width * domain.scale * domain.is_free
-        state = Lines(jnp.int32(0), zero, widths, zero, Moments(*[zero] * len(Moments._fields)))
+        state = Lines(jnp.int32(0), zero, widths, zero, LineMeans(*[zero] * len(LineMeans._fields)))
         return state, Report.first(domain.start, widths, Reason.NO_HESSIAN)
 
     def offset(self, state: Lines, index: jax.Array, key: jax.Array) -> jax.Array:
@@ -178,7 +178,7 @@ class LineSearch:
         return jnp.clip(widths, domain.narrowest(x), widest) * domain.is_free
 
 
-def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, Moments]:
+def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, LineMeans]:
     """Each line's slope and rise, the unit that they are in, and what they add to the moments."""
     pairs, centre, far, old = values[:-3].reshape(-1, 2), values[-1], values[-3:-1], state.moments
     slopes = (pairs[:, 0] - pairs[:, 1]) / 2
@@ -199,5 +199,5 @@ def _read(state: Lines, values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Ar
     near, noise = slopes[:2].mean(), (slopes[0] - slopes[1]) ** 2 / 2
     # A bias that grows as the square of the distance is `_FAR² - 1` times larger in the gap.
     bias = ((far_slope - near) ** 2 - noise * (1 / 2 + 1 / _FAR**2)) / (_FAR**2 - 1) ** 2
-    seen = Moments(slopes[0] * slopes[1], noise, bias, jnp.var(rises), rises[0], far_rise)
+    seen = LineMeans(slopes[0] * slopes[1], noise, bias, jnp.var(rises), rises[0], far_rise)
     return slopes[1:].at[0].set(near), rises[1:], unit, seen

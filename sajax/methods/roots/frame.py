@@ -23,7 +23,7 @@ def resolution(x: jax.Array, limits: Limits) -> jax.Array:
     return jnp.maximum(constants.RESOLUTION * limits.epsilon * jnp.abs(x), least)
 
 
-class Frame(NamedTuple):
+class DifferenceFrame(NamedTuple):
     """A direction and a width for each coordinate.
 
     Attributes:
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
     bends: Bends
 
     @classmethod
-    def start(cls, x: jax.Array, limits: Limits) -> "Frame":
+    def start(cls, x: jax.Array, limits: Limits) -> "DifferenceFrame":
         size = jnp.minimum(jnp.maximum(jnp.abs(x), 1), limits.upper - limits.lower)
         widths = constants.FIRST_WIDTH * jnp.where(size > 0, size, 1)
         widths, zeros = jnp.maximum(widths, resolution(x, limits)), jnp.zeros_like(x)
@@ -75,7 +75,7 @@ class Frame(NamedTuple):
         lost: jax.Array,
         x: jax.Array,
         limits: Limits,
-    ) -> "Frame":
+    ) -> "DifferenceFrame":
         """The frame after more differences.
 
         Args:
@@ -101,13 +101,13 @@ class Frame(NamedTuple):
         widths = jnp.minimum(jnp.maximum(widths, self.widths / 2), widest)
         widths = jnp.maximum(jnp.where(at_wall, spans / constants.WALL, widths), narrowest)
         tried, peak = jnp.minimum(widths, self.widths), jnp.maximum(self.peak, metric.size)
-        return Frame(self.directions, widths, tried, peak, responses, bends)
+        return DifferenceFrame(self.directions, widths, tried, peak, responses, bends)
 
-    def halved(self) -> "Frame":
+    def halved(self) -> "DifferenceFrame":
         forgotten = Responses.empty(self.widths)
         return self._replace(widths=self.widths / 2, tried=self.tried / 2, responses=forgotten)
 
-    def turned(self, root: jax.Array, free: jax.Array, kept: jax.Array) -> "Frame":
+    def turned(self, root: jax.Array, free: jax.Array, kept: jax.Array) -> "DifferenceFrame":
         """For a new round, given the R of the responses to `basis`, and the pool's share `kept`."""
         basis = self.basis(free) @ invert_upper(root / jnp.diag(root)[:, None])
         directions, identity = basis / self.tried[None], jnp.diag(jnp.ones_like(self.widths))

@@ -16,7 +16,7 @@ from sajax.core import precision, validation, vectors
 from sajax.core.bounds import Bounds, Box, as_box
 from sajax.core.health import Status, code_if
 from sajax.core.masks import Mask, as_mask
-from sajax.core.types import Params, Step, Transform, as_transform, chain, pytree, static
+from sajax.core.types import Params, StepRule, Transform, as_transform, chain, pytree, static
 from sajax.methods.roots.moments import ratio
 from sajax.methods.roots.tail import TailInterval
 from sajax.transforms.averaging import tail_average
@@ -119,7 +119,7 @@ class GradientState(NamedTuple):
 
 
 @pytree
-class _Gradient(Step):
+class _Gradient(StepRule):
     box: Box | None
     mask: Mask = static()
 

@@ -16,7 +16,7 @@ from sajax.methods.roots import constants
 from sajax.methods.roots.moments import Moments, ratio, row_lengths
 
 
-class Origin(NamedTuple):
+class LineOrigin(NamedTuple):
     """Where a line starts.
 
     Attributes:
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
     @classmethod
     def of(
         cls, point: jax.Array, mean: jax.Array, weights: jax.Array, seen: Moments, far: jax.Array
-    ) -> "Origin":
+    ) -> "LineOrigin":
         product = weights @ mean
         weights = jnp.sign(product) * ratio(weights, jnp.abs(product))
         deviation = vectors.length(seen.noise @ weights)
@@ -70,7 +70,7 @@ class Line(NamedTuple):
         trials: How many are left.
     """
 
-    origin: Origin
+    origin: LineOrigin
     move: jax.Array
     length: jax.Array
     at: jax.Array
@@ -82,7 +82,7 @@ class Line(NamedTuple):
     trials: jax.Array
 
     @classmethod
-    def start(cls, origin: Origin, move: jax.Array, length: jax.Array) -> "Line":
+    def start(cls, origin: LineOrigin, move: jax.Array, length: jax.Array) -> "Line":
         """A move within one width of a point near the zero is taken on trust."""
         zero, no = jnp.zeros_like(length), jnp.array(False)
         is_searched = length > jnp.where(origin.is_far, 0, 1 + zero)

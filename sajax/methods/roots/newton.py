@@ -20,7 +20,7 @@ from sajax.methods.roots.attempt import Attempt
 from sajax.methods.roots.differences import Differences
 from sajax.methods.roots.frame import resolution
 from sajax.methods.roots.report import Report
-from sajax.methods.roots.search import Search
+from sajax.methods.roots.search import NewtonSearch
 
 MOST_COORDINATES = 1000
 """The state holds about 30 d² numbers, and a step takes as many times d operations."""
@@ -45,7 +45,7 @@ class NewtonState(NamedTuple):
     code: jax.Array
     failures: jax.Array
     report: Report
-    search: Search
+    search: NewtonSearch
     attempt: Attempt
 
     @property
@@ -92,7 +92,7 @@ class _Newton:
             self.box.check_start(params)
         x, zero = space.vector, jnp.zeros((), jnp.int32)
         report = _as_trees(Report.first(x), space)
-        search = Search.start(x, space.limits)
+        search = NewtonSearch.start(x, space.limits)
         state = NewtonState(zero, zero, zero, report, search, Attempt.first(x))
         return jax.tree.map(jnp.copy, state)  # A caller may donate each array.
 
@@ -145,7 +145,7 @@ class _Newton:
             code_if(~found | (report.count < constants.WITNESSES + dim), Status.UNSOLVED),
         )
         attempt = state.attempt.after(jnp.sum(plain, dtype=x.dtype), state.search.here, found)
-        afresh = Search.start(start := attempt.start, limits, descends=~search.descends)
+        afresh = NewtonSearch.start(start := attempt.start, limits, descends=~search.descends)
         search, point, report, attempt = optax.tree.where(
             attempt.is_stuck(search.pool.moments) | ~jnp.isfinite(point).all(),
             (afresh, start, Report.first(start), attempt.next()),
@@ -158,7 +158,7 @@ class _Newton:
 
 
 def _design(
-    search: Search, x: jax.Array, space: FreeCoordinates
+    search: NewtonSearch, x: jax.Array, space: FreeCoordinates
 ) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
     """A step's points, their streams, which never fall, and which probe is halved.
 

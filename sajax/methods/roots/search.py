@@ -15,9 +15,9 @@ import optax
 from sajax.core.coordinates import Limits
 from sajax.methods.roots import constants
 from sajax.methods.roots.differences import Differences
-from sajax.methods.roots.frame import Frame, resolution
+from sajax.methods.roots.frame import DifferenceFrame, resolution
 from sajax.methods.roots.jacobian import Inverse, Slopes
-from sajax.methods.roots.line import Line, Origin
+from sajax.methods.roots.line import Line, LineOrigin
 from sajax.methods.roots.metric import Metric
 from sajax.methods.roots.moments import Batches, Moments, invert_upper, ratio, row_lengths
 from sajax.methods.roots.pool import Pool
@@ -59,7 +59,7 @@ class Hints(NamedTuple):
     lost: jax.Array
 
 
-class Search(NamedTuple):
+class NewtonSearch(NamedTuple):
     """All that the method remembers.
 
     Attributes:
@@ -82,7 +82,7 @@ class Search(NamedTuple):
     here: Moments
     pool: Pool
     batches: Batches
-    frame: Frame
+    frame: DifferenceFrame
     line: Line
     hints: Hints
     side: jax.Array
@@ -91,7 +91,9 @@ class Search(NamedTuple):
     descends: jax.Array
 
     @classmethod
-    def start(cls, x: jax.Array, limits: Limits, descends: jax.Array | bool = False) -> "Search":
+    def start(
+        cls, x: jax.Array, limits: Limits, descends: jax.Array | bool = False
+    ) -> "NewtonSearch":
         zero, zeros, yes = jnp.zeros((), x.dtype), jnp.zeros_like(x), jnp.array(True)
         return cls(
             steps=zero,
@@ -101,8 +103,8 @@ class Search(NamedTuple):
             here=Moments.empty(x),
             pool=Pool.empty(x),
             batches=Batches.empty(x),
-            frame=Frame.start(x, limits),
-            line=Line.start(Origin(x, zeros, zero, zeros, zeros, ~yes), zeros, zero),
+            frame=DifferenceFrame.start(x, limits),
+            line=Line.start(LineOrigin(x, zeros, zero, zeros, zeros, ~yes), zeros, zero),
             hints=Hints(zeros, jnp.diag(zeros), zero, yes, yes),
             side=(limits.lower == limits.upper).astype(x.dtype),
             least=zero,
@@ -130,7 +132,7 @@ class Search(NamedTuple):
         plain: jax.Array,
         differences: Differences,
         limits: Limits,
-    ) -> tuple["Search", jax.Array, Report, jax.Array]:
+    ) -> tuple["NewtonSearch", jax.Array, Report, jax.Array]:
         """Take in a step's `values`, of which the `plain` ones are independent and at `x`.
 
         Returns:
@@ -199,7 +201,7 @@ class Search(NamedTuple):
         dead_end = (step.stiffness < 0) & (report.slack > 3 * report.errors)
         return search, point, report, found & ~dead_end.any()
 
-    def _observed(self, x: jax.Array, values: jax.Array, valid: jax.Array) -> "Search":
+    def _observed(self, x: jax.Array, values: jax.Array, valid: jax.Array) -> "NewtonSearch":
         round = self.round._replace(
             steps=self.round.steps + 1,
             probed=self.round.probed + self.wants_differences.astype(x.dtype),
@@ -208,7 +210,9 @@ class Search(NamedTuple):
         here = self.here.observe(x, values, valid)
         return self._replace(steps=self.steps + 1, round=round, here=here, batches=batches)
 
-    def _probed(self, seen: Differences, metric: Metric, x: jax.Array, limits: Limits) -> "Search":
+    def _probed(
+        self, seen: Differences, metric: Metric, x: jax.Array, limits: Limits
+    ) -> "NewtonSearch":
         jacobian, slopes = seen.jacobian(), self.round.slopes
         at_wall = self.frame.at_wall(seen, metric, resolution(x, limits))
         usable = ~at_wall.any() & jnp.isfinite(jacobian).all()
@@ -243,7 +247,7 @@ class Search(NamedTuple):
         metric: Metric,
         inverse: Inverse,
         step: Step,
-    ) -> "Search":
+    ) -> "NewtonSearch":
         count, free = self.here.count, step.weights.any(1)
         in_widths = invert_upper(self.frame.directions) / self.frame.tried[:, None]
 
@@ -259,7 +263,7 @@ class Search(NamedTuple):
         steps, probed = kept * self.pooled_steps, kept * (self.earlier.probed + self.round.probed)
         move = step.target - step.base
         weights = jnp.where(inverse.is_rough, move, metric.whiten @ step.residual @ metric.whiten)
-        origin = Origin.of(step.base, step.residual, weights, seen, verdict.is_far)
+        origin = LineOrigin.of(step.base, step.residual, weights, seen, verdict.is_far)
         return self._replace(
             round=Tally.empty(move),
             earlier=Tally(steps, probed, slopes),
@@ -272,7 +276,7 @@ class Search(NamedTuple):
             last=count,
         )
 
-    def _redirected(self, line: Line) -> "Search":
+    def _redirected(self, line: Line) -> "NewtonSearch":
         """At the line's next point. If that is its origin, a longer round must find a better."""
         return self._replace(
             steps=self.steps + 1,

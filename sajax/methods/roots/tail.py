@@ -23,7 +23,7 @@ _FEWEST = 100
 _SCALE_SQUARED = 1 / 6
 
 
-class Window(NamedTuple):
+class TailWindow(NamedTuple):
     """The iterates since some step, each as one vector.
 
     Attributes:
@@ -37,7 +37,7 @@ class Window(NamedTuple):
     squares: jax.Array
 
     @classmethod
-    def start(cls, x: jax.Array) -> "Window":
+    def start(cls, x: jax.Array) -> "TailWindow":
         sums = jnp.zeros_like(x), jnp.zeros_like(x)
         return cls(jnp.zeros((), jnp.int32), RunningSum.start(x), RandomScaling.start(x), *sums)
 
@@ -45,12 +45,12 @@ class Window(NamedTuple):
     def share(self) -> jax.Array:
         return 1 / jnp.maximum(self.count, 1).astype(self.distance.dtype)
 
-    def after(self, x: jax.Array, step: jax.Array) -> "Window":
+    def after(self, x: jax.Array, step: jax.Array) -> "TailWindow":
         count = optax.safe_increment(self.count)
         share = 1 / count.astype(x.dtype)
         scaling = self.scaling.after(share * self.mean.distance_to(x), share)
         mean = self.mean.toward(x, share)
-        return Window(count, mean, scaling, self.distance + step, self.squares + step**2)
+        return TailWindow(count, mean, scaling, self.distance + step, self.squares + step**2)
 
     def drifts(self) -> tuple[jax.Array, jax.Array]:
         """The mean and the largest ratio, over the coordinates that moved by more than rounding."""
@@ -65,8 +65,8 @@ class TailState(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
     code: jax.Array
     solution: Params
-    window: Window
-    successor: Window
+    window: TailWindow
+    successor: TailWindow
 
     def recommendation(self) -> Params:
         return self.solution
@@ -96,7 +96,9 @@ class TailInterval:
     def init(self, params: Params) -> TailState:
         x = vectors.ravel(params)
         count, code = (jnp.zeros((), jnp.int32) for _ in range(2))
-        return TailState(count, code, vectors.unravel(x, params), Window.start(x), Window.start(x))
+        return TailState(
+            count, code, vectors.unravel(x, params), TailWindow.start(x), TailWindow.start(x)
+        )
 
     def update(
         self, updates: Params, state: TailState, params: Params = None, **extra_args: Any
@@ -104,7 +106,7 @@ class TailInterval:
         validation.require_params(params, "adaptive_gradient")
         x, step = vectors.ravel(params), vectors.ravel(updates, params)
         doubles = state.count & (state.count - 1) == 0
-        windows = (state.successor, Window.start(x)), (state.window, state.successor)
+        windows = (state.successor, TailWindow.start(x)), (state.window, state.successor)
         window, successor = (each.after(x, step) for each in optax.tree.where(doubles, *windows))
         mean, most = window.drifts()
         code = code_if((mean > _SETTLED) | (most > _MOST), Status.UNSOLVED)

@@ -7,7 +7,7 @@ import pytest
 from jax import lax, random
 
 from sajax.drivers.engine import hints, opening
-from sajax.drivers.engine.batches import Batch
+from sajax.drivers.engine.batches import Batched
 from sajax.drivers.engine.evaluation import Evaluator
 
 NORMALS = np.random.default_rng(0).standard_normal((3, 5, 5)).astype(np.float32)
@@ -65,7 +65,7 @@ def rewritten(function, axis, control):
     evaluator = Evaluator(axis or 0, len(NORMALS), control)
 
     def evaluate(batch):
-        x = batch[0] if axis is None else Batch(jnp.moveaxis(batch, 0, axis))
+        x = batch[0] if axis is None else Batched(jnp.moveaxis(batch, 0, axis))
         results = evaluator.call(graph, [x])
         return [y[None] if axis is None else jnp.moveaxis(y.array, axis, 0) for y in results]
 

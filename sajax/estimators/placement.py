@@ -20,7 +20,7 @@ _LEAST_RISE = 16.0
 
 
 @dataclasses.dataclass(frozen=True)
-class Frame:
+class Placement:
     """The free leaves of a point, with the width and the limits of each coordinate.
 
     Attributes:
@@ -40,7 +40,7 @@ class Frame:
     @classmethod
     def around(
         cls, params: Params, width: Any, box: Box | None, mask: Mask, span: tuple[float, float]
-    ) -> "Frame":
+    ) -> "Placement":
         widths = mask.take(trees.spread(width, params, "width"), params)
         asked = [
             jnp.asarray(trees.broadcast_like(w, leaf, "width"), precision.working_dtype(leaf))
