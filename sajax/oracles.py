@@ -62,17 +62,11 @@ def finite_sum(
     >>> float(oracle.full_batch(0.0))
     -3.0
     """
-    if not callable(component):
-        raise TypeError(f"`component` must be a function `(params, row)`, got {component!r}.")
+    validation.require_function("component", component, "params, row")
     # `(xs, ys)` holds two columns even if they are lists, and not the two rows of one matrix.
     has_columns = type(data) is tuple and all(isinstance(column, list) for column in data)
     data = tuple(map(_as_data, data)) if has_columns else _as_data(data)
-    lengths = {column.shape[:1] for column in jax.tree.leaves(data)}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
-        raise ValueError(
-            "`data` must hold arrays with the same, positive number of rows, got shapes "
-            f"{jax.tree.map(np.shape, data)}."
-        )
+    validation.count_rows(data)
     if batch_size is not None:
         batch_size = validation.integer("batch_size", batch_size)
     return FiniteSum(component, data, batch_size)

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from sajax.analysis.tables import Table, by_replication, is_stacked, unstack
-from sajax.core import trees, validation
+from sajax.core import trees
 from sajax.core.types import Params
 from sajax.drivers.result import RunResult
+from sajax.intervals.interface import as_level
 
 
 class Statistic(NamedTuple):
@@ -84,7 +85,7 @@ class Curve:
             of: "replications" holds that share of them. "mean" is the Monte Carlo uncertainty of
                 the mean, by the normal approximation: for its logarithm, if no value is negative.
         """
-        tail = tail_probability(level)
+        tail = (1 - as_level(level)) / 2
         if of == "replications":
             return self.quantile(tail), self.quantile(1 - tail)
         if of != "mean":
@@ -152,12 +153,6 @@ class Curve:
     def _reduce(self, statistic: Callable[..., np.ndarray], least: int = 1) -> np.ndarray:
         kept = self.values[self.usable]
         return statistic(kept, axis=0) if len(kept) >= least else np.full(kept.shape[1], np.nan)
-
-
-def tail_probability(level: float) -> float:
-    """What lies on each side of a central range with probability `level`."""
-    level = validation.number("level", level, "between 0 and 1", lambda x: (x > 0) & (x < 1))
-    return float(1 - level) / 2
 
 
 def _jackknife(of_means: Callable[[Any], Any], rows: np.ndarray, usable: np.ndarray) -> Statistic:

@@ -16,7 +16,7 @@ from sajax.automatic.trial import Trial
 from sajax.core import batching, compiling, trees, validation
 from sajax.core.bounds import box_for
 from sajax.core.computation import Computation
-from sajax.core.observers import observe_value
+from sajax.core.observers import observe_value, spare_key
 from sajax.core.types import Oracle, Params
 from sajax.drivers.carry import replication_keys
 from sajax.drivers.checkpoint.folder import Folder
@@ -24,9 +24,6 @@ from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.loop import continued
 from sajax.drivers.plan import plan_for
 from sajax.drivers.result import RunResult, attach
-
-# Steps fold their count into the key, and no count reaches this.
-_VALUE_STREAM = np.uint32(2**32 - 1)
 
 
 def minimize(
@@ -88,8 +85,7 @@ def minimize(
     >>> [round(float(x), 1) for x in result.solution], bool(result.ok)
     ([1.0, 1.0], True)
     """
-    if not callable(f):
-        raise TypeError(f"`f` must be a function `(params, key)`, got {f!r}.")
+    validation.require_function("f", f, "params, key")
     start, key = validation.as_start(params), validation.as_key(key)
     box = box_for(bounds, params)
     problem = ProblemSpec.of(params, start, box, mask, scale, log, integer, maximize, observed)
@@ -148,7 +144,7 @@ def _trial(
     sign: int,
 ) -> Trial:
     def trial(point: Params, key: jax.Array) -> Trial:
-        keys = jax.random.split(jax.random.fold_in(key, _VALUE_STREAM), max(counts))
+        keys = jax.random.split(spare_key(key), max(counts))
         # One call after another, as a call may take far more memory than its point does.
         samples = zip((start, point), counts, strict=True)
         first, found = (jax.lax.map(functools.partial(f, x), keys[:n]) for x, n in samples)

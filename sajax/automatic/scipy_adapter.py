@@ -11,7 +11,7 @@ import numpy as np
 
 from sajax.automatic.budget import search_budget
 from sajax.automatic.campaign import Campaign
-from sajax.automatic.result import MinimizeResult
+from sajax.automatic.result import Ending, MinimizeResult
 from sajax.core import trees, validation
 from sajax.core.bounds import as_box, from_scipy
 from sajax.drivers.checkpoint.folder import Folder
@@ -80,8 +80,7 @@ def scipy_method(
     ([1.0, 1.0], True)
     """
     _check(constraints, unknown)
-    if not callable(fun):
-        raise TypeError(f"`fun` must be a function `(x, *args)`, got {fun!r}.")
+    validation.require_function("fun", fun, "x, *args")
     x0 = np.atleast_1d(np.asarray(x0, np.float64))
     if bounds is not None:
         bounds = from_scipy(bounds)
@@ -145,7 +144,7 @@ class _Watcher:
         self._runner, self._simulator, self._callback = runner, simulator, callback
         self.maxiter = MOST_STEPS if maxiter is None else validation.integer("maxiter", maxiter)
         self._observes = callback is not None and _names(callback) == {"intermediate_result"}
-        self.budget, self.calls, self.was_stopped = budget, 0, False
+        self.budget, self.calls = budget, 0
         self._allowed = search_budget(budget)
         self.last_step = self.maxiter
         if self._observes:  # Each step then costs one call more.
@@ -153,15 +152,14 @@ class _Watcher:
             self.last_step = min(self.maxiter, max(runner.steps + left // (runner.cost + 1), 1))
 
     def __call__(self) -> bool:
-        runner = self._runner
         try:
             if self._observes:
                 self._callback(intermediate_result=self._so_far())
-            elif self._callback is not None:
-                self._callback(runner.solution())
+            else:
+                self._callback(self._runner.solution())
         except StopIteration:
-            self.was_stopped = True
-        return self.was_stopped
+            return True
+        return False
 
     def _spent(self) -> int:
         return self._runner.work().observations + self.calls
@@ -190,7 +188,7 @@ def _report(result: MinimizeResult, watcher: _Watcher) -> Any:
 
     if not result.ok:
         status, message = _FAILED, result.message
-    elif watcher.was_stopped:
+    elif result.ending is Ending.CALLBACK:
         status, message = _STOPPED, "`callback` raised `StopIteration`."
     elif result.precise:
         status, message = _SUCCESS, "The confidence interval is narrower than `tol`."

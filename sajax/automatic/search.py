@@ -192,14 +192,12 @@ class Search:
 
     def _catch_up(self) -> None:
         """Take the steps whose values are all there, and see whether the search is over."""
-        runner, stopper, last = self._runner, self._loop.stopper, self._campaign.last_step()
+        runner, loop = self._runner, self._loop
         if not self._is_searching:
             return
-        for check in [last] if stopper is None else stopper.checks(runner.steps, last):
+        for check in loop.checks(self._campaign.last_step()):
             while runner.steps < check and runner.is_whole():
-                self._loop.records |= runner.step(self._loop.marks, check)
+                loop.records |= runner.step(loop.marks, check)
             if runner.steps < check:
                 return
-            if stopper is not None and stopper.is_done(runner.outcome()):
-                break
         self._is_searching = False

@@ -149,8 +149,7 @@ def solve(
     >>> round(float(jnp.exp(result.solution)), 3), bool(result.ok)
     (0.004, True)
     """
-    if not callable(operator):
-        raise TypeError(f"`operator` must be a function `(params, key)`, got {operator!r}.")
+    validation.require_function("operator", operator, "params, key")
     start, key = validation.as_start(params), validation.as_key(key)
     box: Any = box_for(bounds, params)
     if budget is not None or data is None:

@@ -172,7 +172,7 @@ def _fit(value: Any, like: Any) -> Any:
 
 
 def _is_array(leaf: Any) -> bool:
-    is_numpy = isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUMm"
+    is_numpy = isinstance(leaf, np.ndarray) and trees.holds_numbers(leaf)
     return is_numpy or isinstance(leaf, jax.Array | np.floating)
 
 

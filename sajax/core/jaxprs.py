@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from sajax.core import trees
+
 CUSTOM_RULES = {"custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
 """Primitives whose Python parameters are rules for transformations, and no part of the result."""
 _SMALL_BYTES = 2**12
@@ -87,9 +89,7 @@ def _has(equation: core.JaxprEqn, *names: str) -> bool:
 
 def contents(array: Any) -> np.ndarray:
     """The bytes of a concrete array, in one dimension."""
-    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    return np.ravel(np.asarray(array)).view(np.uint8)
+    return trees.as_numpy(array).ravel().view(np.uint8)
 
 
 def detached(part: Any) -> Any:

@@ -93,18 +93,18 @@ class KeepingObserver:
         return result
 
     def _over(self, probes: Probes, observe: Callable[..., Any]) -> Any:
-        def visit(point: Params, stream: jax.Array) -> tuple[Any, Any]:
-            return observe_pair(observe, self.oracle, point, jax.random.fold_in(probes.key, stream))
+        call = functools.partial(observe_pair, observe, self.oracle)
 
         def at_the_first() -> Any:
-            zero = jnp.int32(0)
-            return visit(probes.point(zero, zero), probes.stream(zero, zero))[1]
+            first = jnp.int32(0), jnp.int32(0)
+            key = jax.random.fold_in(probes.key, probes.stream(*first))
+            return call(probes.point(*first), key)[1]
 
         most = _MOST_STACKED // math.prod(probes.shape)
         if not self.averages and trees.size(jax.eval_shape(at_the_first)) > most:
-            observations, extra = probes.map(lambda *probe: visit(*probe)[0]), at_the_first()
+            observations, extra = probes.observe(lambda *probe: call(*probe)[0]), at_the_first()
         else:
-            observations, extras = probes.map(visit)
+            observations, extras = probes.observe(call)
             extra = jax.tree.map(_mean if self.averages else lambda leaf: leaf[0, 0], extras)
         self.kept = self.kept or Kept(jax.tree.map(_mean, observations), extra)
         return observations

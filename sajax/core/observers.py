@@ -77,6 +77,10 @@ class Probes:
         """The shapes and dtypes of one point."""
         return jax.eval_shape(self.point, jnp.int32(0), jnp.int32(0))
 
+    def observe(self, oracle: Oracle) -> Any:
+        """Stack `oracle(point, key)` over the grid, with the key of each point's stream."""
+        return self.map(lambda point, stream: oracle(point, jax.random.fold_in(self.key, stream)))
+
     def map(self, visit: Callable[[Params, jax.Array], Any]) -> Any:
         """Stack `visit(point, stream)` over the grid, in bounded memory."""
         rows, columns = self.shape
@@ -135,19 +139,13 @@ class OracleObserver:
     stage: int | None = None
 
     def values(self, probes: Probes) -> jax.Array:
-        def observe(point: Params, stream: jax.Array) -> jax.Array:
-            return observe_value(self.oracle, point, jax.random.fold_in(probes.key, stream))
-
-        return probes.map(observe)
+        return probes.observe(functools.partial(observe_value, self.oracle))
 
     def operator(self, params: Params, key: jax.Array) -> Params:
         return observe_operator(self.oracle, params, key)
 
     def operators(self, probes: Probes) -> Params:
-        def observe(point: Params, stream: jax.Array) -> Params:
-            return self.operator(point, jax.random.fold_in(probes.key, stream))
-
-        return probes.map(observe)
+        return probes.observe(self.operator)
 
     def staged(self, count: Any, starts: Sequence[int], stages: Sequence[Callable[[], T]]) -> T:
         if self.stage is not None:
@@ -202,7 +200,7 @@ def step_key(key: Any, count: jax.Array) -> jax.Array:
 
 
 def spare_key(key: jax.Array) -> jax.Array:
-    """A key for a transform's own noise, apart from all that an oracle splits off a step's key."""
+    """A key apart from those of all steps, and from all that an oracle splits off `key`."""
     return jax.random.fold_in(key, np.uint32(2**32 - 1))
 
 

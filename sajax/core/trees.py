@@ -23,6 +23,16 @@ def is_key(leaf: Any) -> bool:
     return jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
 
 
+def holds_numbers(array: np.ndarray) -> bool:
+    """Whether JAX can take a NumPy array: no objects, text, times or records."""
+    return array.dtype.kind not in "OSUMm" and not array.dtype.names
+
+
+def as_numpy(leaf: Any) -> np.ndarray:
+    """A concrete leaf on the host. A typed key gives its data."""
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+
+
 def size(tree: Any) -> int:
     """The number of scalars in a pytree. Unlike `optax.tree.size`, it takes mere shapes too."""
     return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(tree))

@@ -114,7 +114,7 @@ def as_oracle_state(state: Any) -> Any:
     def as_array(leaf: Any) -> jax.Array:
         if isinstance(leaf, jax.Array):
             return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
-        if (array := np.array(leaf)).dtype.kind in "OSUMm":
+        if not trees.holds_numbers(array := np.array(leaf)):
             raise TypeError(f"`oracle_state` must be a pytree of arrays and numbers, got {leaf!r}.")
         return jax.device_put(narrowed("oracle_state", array))
 
@@ -148,6 +148,22 @@ def require_floats(params: Params, method: str, free: list[bool] | None = None) 
                 f"`{method}` takes floats, and `params{jax.tree_util.keystr(path)}` is {dtype}. "
                 "Write 1.0 for 1, or leave that leaf out with `optax.masked`."
             )
+
+
+def require_function(name: str, value: Any, arguments: str) -> None:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be a function `({arguments})`, got {value!r}.")
+
+
+def count_rows(data: Any) -> int:
+    """The length that the arrays of `data` share."""
+    lengths = {column.shape[:1] for column in jax.tree.leaves(data)}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise ValueError(
+            "`data` must hold arrays with the same, positive number of rows, got shapes "
+            f"{jax.tree.map(lambda column: column.shape, data)}."
+        )
+    return lengths.pop()[0]
 
 
 def require_optimizer(optimizer: Any) -> None:

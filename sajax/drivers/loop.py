@@ -134,14 +134,13 @@ class Loop:
         should_stop: Callable[[], bool] | None = None,
     ) -> None:
         """Go on to `steps`, unless the `stopper` is done or `should_stop` says so after a chunk."""
-        runner, hosts, stopper = self._runner, self._hosts, self.stopper
-        checks = [steps] if stopper is None else stopper.checks(runner.work().steps, steps)
+        runner, hosts = self._runner, self._hosts
         # One host that stopped by itself would leave the others waiting.
         holding: Any = held_interrupt() if hosts.several else contextlib.nullcontext()
         self._hosts_are_apart = hosts.several
         total = runner.plan.observations(steps) if steps < MOST_STEPS else math.inf
         with holding as interrupted, progress_bar(total, progress) as bar:
-            for check in checks:
+            for check in self.checks(steps):
                 for records in chunks(check, self._marks_ahead(check)):
                     self.keep(records)
                     bar(runner.work().observations)
@@ -150,9 +149,19 @@ class Loop:
                         raise KeyboardInterrupt
                     if should_stop is not None and should_stop():
                         return
-                if stopper is not None and stopper.is_done(runner.outcome()):
-                    break
         self._hosts_are_apart = False
+
+    def checks(self, steps: int) -> Iterator[int]:
+        """The counts of steps to go on to in turn, until `steps` or the tolerance is reached."""
+        runner, stopper = self._runner, self.stopper
+        if stopper is None:
+            yield steps
+            return
+        for check in stopper.checks(runner.work().steps, steps):
+            yield check
+            has_run_dry = runner.work().steps < check
+            if stopper.is_done(runner.outcome()) or has_run_dry:
+                return
 
     def keep(self, records: Records) -> None:
         """Take the records of a chunk, and save if that is due."""

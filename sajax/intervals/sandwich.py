@@ -109,8 +109,7 @@ def covariance(
             f"A full covariance is for at most {MOST_PARAMETERS:,} parameters, and there are "
             f"{size:,}. `interval` gives each one an interval in O(d) memory."
         )
-    if not callable(oracle):
-        raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
+    validation.require_function("oracle", oracle, "params, key")
     samples = validation.integer("samples", samples, least=10 * size)
     axes, key = jnp.ndim(average.average.count), validation.as_key(key)
     like = jax.tree.map(

@@ -6,9 +6,9 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from sajax.core import validation
 from sajax.drivers.checkpoint import journal, migrations, storage
@@ -17,6 +17,7 @@ from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.hosts import held_interrupt
 from sajax.drivers.plan import Plan
 
+T = TypeVar("T")
 Folder: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_INTERVAL = 10.0
@@ -53,25 +54,14 @@ class Checkpoints:
 
     def load(self, plan: Plan) -> Snapshot | None:
         """The latest save with its journal, if there is one."""
-        self._number = storage.latest(self.path)
-        try:
-            snapshot = self._read(plan) if self._number else None
-        except (ValueError, OSError):
-            if storage.latest(self.path) == self._number:
-                raise
-        # A writer may have replaced the save while it was being read.
-        return snapshot if storage.latest(self.path) == self._number else self.load(plan)
+        self._number, snapshot = self._latest(lambda path: self._read(path, plan))
+        return snapshot
 
     def manifest(self) -> dict[str, Any] | None:
         """That of the latest save, if there is one, for what must be known before `load`."""
-        number = storage.latest(self.path)
-        try:
-            path = storage.save_path(self.path, number)
-            return storage.read_manifest(path) if number else None
-        except (ValueError, OSError):
-            if storage.latest(self.path) == number:
-                return None  # `load` reports the damage.
-        return self.manifest()
+        with contextlib.suppress(ValueError, OSError):  # `load` reports the damage.
+            return self._latest(storage.read_manifest)[1]
+        return None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -129,12 +119,23 @@ class Checkpoints:
     def _journal(self) -> Path:
         return storage.save_path(self.path, self._number) / _JOURNAL
 
-    def _read(self, plan: Plan) -> Snapshot:
-        path = storage.save_path(self.path, self._number)
+    def _latest(self, read: Callable[[Path], T]) -> tuple[int, T | None]:
+        """The latest save's number and what is read from it, anew if a writer replaces it."""
+        while number := storage.latest(self.path):
+            try:
+                found = read(storage.save_path(self.path, number))
+                if storage.latest(self.path) == number:
+                    return number, found
+            except (ValueError, OSError):
+                if storage.latest(self.path) == number:
+                    raise
+        return 0, None
+
+    def _read(self, path: Path, plan: Plan) -> Snapshot:
         manifest, arrays = storage.read(path)
         if manifest["format"] == 1:
             return migrations.from_format_1(path, manifest, arrays, plan)
-        data = self._journal.read_bytes() if self._journal.exists() else b""
+        data = (path / _JOURNAL).read_bytes() if (path / _JOURNAL).exists() else b""
         later, self._journal_size = journal.parse(data), len(data)
         return Snapshot(
             f"The checkpoint {path}",

@@ -221,11 +221,9 @@ def _package(definition: Any) -> str:
 
 
 def _array(value: Any) -> str:
-    if trees.is_key(value):
-        value = jax.random.key_data(value)
     if not getattr(value, "is_fully_addressable", True):
         return f"an array {list(value.shape)} on several hosts"
-    array = np.asarray(value)
+    array = trees.as_numpy(value)
     if array.size <= 2 or array.dtype == object:
         return str(array.tolist())
     return f"an array {list(array.shape)} with digest {_digest(array.tobytes())}"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sajax.core.trees import is_key
+from sajax.core.trees import as_numpy, is_key
 from sajax.drivers.checkpoint.identity import Identity, difference
 from sajax.drivers.checkpoint.storage import CheckpointError
 from sajax.drivers.limits import Limit
@@ -107,7 +107,7 @@ class Snapshot(NamedTuple):
 def named_arrays(**parts: Any) -> dict[str, np.ndarray]:
     """The leaves of some pytrees, as a `Snapshot` holds them."""
     return {
-        name + jax.tree_util.keystr(path): np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        name + jax.tree_util.keystr(path): as_numpy(x)
         for name, tree in parts.items()
         for path, x in jax.tree.leaves_with_path(tree)
     }

@@ -38,14 +38,7 @@ class Columns:
     """
 
     def __init__(self, columns: Any) -> None:
-        self.columns = columns
-        lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(columns)}
-        if len(lengths) != 1 or lengths & {(), (0,)}:
-            raise ValueError(
-                "`data` must hold arrays with the same, positive number of rows, one for each "
-                f"step, got shapes {jax.tree.map(lambda leaf: leaf.shape, columns)}."
-            )
-        self.steps: int = lengths.pop()[0]
+        self.columns, self.steps = columns, validation.count_rows(columns)
         self.first = jax.tree.map(lambda leaf: _numbers(leaf[0]), columns)
         self._capacity = _capacity(self.first)
         self._parts: dict[int, Part] = {}
@@ -223,7 +216,7 @@ def _numbers(leaf: Any) -> Any:
     if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
         raise ValueError("`data` has masked entries, and JAX has no masks. Drop or fill them.")
     array = np.asarray(leaf)
-    if array.dtype.kind in "OSUMm" or array.dtype.names:
+    if not trees.holds_numbers(array):
         raise TypeError(f"`data` must hold numbers, got {array.dtype}: {leaf!r:.200}")
     return array
 

@@ -154,20 +154,15 @@ def _limit(
 
 def _check(optimizer: Any, oracle: Any, record: Any, oracle_state: Any, data: Any) -> None:
     validation.require_optimizer(optimizer)
-    if not callable(oracle):
-        raise TypeError(f"`oracle` must be a function `(params, key)`, got {oracle!r}.")
-    names = [
-        "params",
-        "key",
-        *["state"] * (oracle_state is not None),
-        *["batch"] * (data is not None),
-    ]
+    validation.require_function("oracle", oracle, "params, key")
+    inputs = {"state": oracle_state, "batch": data}
+    names = ["params", "key", *(name for name, given in inputs.items() if given is not None)]
     if len(names) > 2 and not accepts(oracle, *names):
         raise TypeError(
             f"With these arguments, `oracle` must be a function `({', '.join(names)})`."
         )
-    if record is not None and not callable(record):
-        raise TypeError(f"`record` must be a function `(params, state)`, got {record!r}.")
+    if record is not None:
+        validation.require_function("record", record, "params, state")
 
 
 def _check_lockstep(tolerance: Any, checkpoint: Any, resume: Any) -> None:

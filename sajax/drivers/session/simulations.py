@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, NamedTuple, TypeAlias
 
+from sajax.core import validation
 from sajax.core.observers import accepts
 from sajax.drivers.result import attach
 from sajax.drivers.session.stepper import SeededPoints
@@ -51,8 +52,7 @@ class Simulator:
     is_batched: bool = False
 
     def __post_init__(self) -> None:
-        if not callable(self.simulate):
-            raise TypeError(f"`simulate` must be a function `(x, seed)`, got {self.simulate!r}.")
+        validation.require_function("simulate", self.simulate, "x, seed")
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise TypeError(
                 f"`executor` must be a `concurrent.futures.Executor`, got {self.executor!r}. For a "
