@@ -378,6 +378,15 @@ def test_by_hand_in_any_order_and_over_several_processes(planned, tmp_path):
     assert_same(search(checkpoint=tmp_path), planned)
 
 
+def test_by_hand_stops_at_a_tolerance_where_the_driver_does():
+    simulator, driver = Simulator(), by_hand(2000, tolerance=1.0)
+    while not driver.done:
+        driver.tell({each.id: simulator(each.point, each.seed) for each in driver.ask()})
+    assert driver.result().precise
+    assert driver.result().observations < 1900
+    assert_same(driver.result(), search(budget=2000, tolerance=1.0))
+
+
 def test_a_late_or_a_foreign_answer_is_refused():
     driver = by_hand()
     old = driver.ask()
