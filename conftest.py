@@ -1,5 +1,6 @@
 """Settings for every test and doctest."""
 
+import gc
 import os
 import signal
 from importlib.metadata import version
@@ -10,7 +11,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # older emitters take half as long. `make test-float64` and the newest JAX test the usual ones.
 if tuple(map(int, version("jaxlib").split(".")[:2])) < (0, 11):
     os.environ.setdefault(
-        "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+        "XLA_FLAGS",
+        "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
+        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
     )
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
@@ -19,6 +22,16 @@ import pytest
 
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Or every operation would be lowered with pytest's whole stack.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+# JAX's caches hold millions of objects, which Python would scan again and again.
+gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_earlier_objects():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
