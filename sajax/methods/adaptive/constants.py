@@ -71,6 +71,8 @@ class Tuning(NamedTuple):
     """It is at least this share of the recent steps."""
     quintic: float = 0.04
     """It shrinks if the quintic terms are more than this share of the lowest two degrees."""
+    bowl: float = 3.0
+    """And if twice the distance raises the value less than this many times. A bowl has 4."""
     stretch: float = 0.077
     """Each fit stretches the shape by the curvatures to minus this power."""
     flat: float = 1.6e-3

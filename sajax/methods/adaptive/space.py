@@ -56,6 +56,7 @@ class Domain:
         spacing: The spacing of its floats at 1.
         is_bounded: Whether any bounds were given.
         grid: If not all coordinates are continuous.
+        has_pole: Whether a value on a bound has been wild, as 1 / x is near 0.
     """
 
     start: jax.Array
@@ -65,6 +66,7 @@ class Domain:
     spacing: jax.Array
     is_bounded: bool = static()
     grid: Grid | None = None
+    has_pole: jax.Array | bool = False
 
     @property
     def is_free(self) -> jax.Array:
@@ -77,6 +79,10 @@ class Domain:
 
     def clip(self, x: jax.Array) -> jax.Array:
         return jnp.clip(x, self.lower, self.upper)
+
+    def clearance(self, x: jax.Array) -> jax.Array:
+        """The distance to the nearer bound."""
+        return jnp.minimum(x - self.lower, self.upper - x)
 
     def narrowest(self, x: jax.Array) -> jax.Array:
         """Probes nearer to `x` than this would differ from it by their rounding."""

@@ -36,7 +36,6 @@ def assess(
     errors = jnp.sqrt(constants.SURE**2 + 2 * jnp.log(free.size))  # The largest of so many.
     noticeable = errors * error + jnp.sqrt(frame.domain.spacing) * frame.domain.scale
     settled = jnp.all(jnp.abs(x - state.pace.earlier) <= noticeable)
-    clearance = jnp.minimum(x - frame.domain.lower, frame.domain.upper - x)
     # The Hessian's error acts through a whole row: one such entry, and others of half the variance.
     relative = bowl.errors / jnp.maximum(bowl.curvatures, 1e-3 * bowl.errors)
     doubt = jnp.sqrt((free.sum() + 1) / 2) * jnp.max(relative)
@@ -48,7 +47,7 @@ def assess(
         reason_if(constants.SURE * (1 + 2 * skew) * doubt > 1, Reason.FLAT),
         reason_if(state.roughness > _KINK, Reason.KINK),
         reason_if(~settled | misses_mean, Reason.UNSETTLED),
-        reason_if(free & (clearance <= error), Reason.BOUND),
+        reason_if(free & (frame.domain.clearance(x) <= error), Reason.BOUND),
     ]
     lag = free * jnp.abs(frame.shape @ (newton @ slope + solution))
     if (grid := frame.domain.grid) is not None:

@@ -15,7 +15,7 @@ from sajax.methods.adaptive.surrogate.fit import Fit, fit
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.progress import Incumbent
 from sajax.methods.adaptive.surrogate.state import Surrogate
-from sajax.methods.adaptive.surrogate.step import Choice, choose_step
+from sajax.methods.adaptive.surrogate.step import Choice, choose_step, push
 from sajax.methods.adaptive.surrogate.window import Units
 
 # A probe is wild if its value is too high, and its variance had to be raised by this factor.
@@ -57,8 +57,14 @@ def advance(
     model, bowl, frame, units = scene
     too_high = (model.data.inflation > _WILD) & (model.posterior.weights > 0)
     wild = (state.window.ages == 0) & ((state.window.counts == 0) | too_high)
+    on_bound = (frame.domain.clearance(state.window.points) <= 0) @ frame.domain.is_free
+    state = state._replace(has_pole=state.has_pole | jnp.any(wild & on_bound))
     state, choice, back = _move(state, scene, wild, tuning)
-    state = state._replace(roughness=accuracy.roughness(model, state.roughness))
+    own_noise = units.unit * jnp.sqrt(model.iterate.own_noise(model.v))
+    state = state._replace(
+        roughness=accuracy.roughness(model, state.roughness),
+        own_noise=state.warp.plain(units.level, own_noise)[1],
+    )
     report = accuracy.assess(model, bowl, frame, units, choice.solution, state)
 
     walls = wild[:, None] * frame.local(state.window.points)
@@ -95,9 +101,7 @@ def _move(
     anchor = state.pace.anchor + sight * (frame.origin - state.pace.anchor)
     tie = frame.local(anchor)
     step, solution = choose_step(model.posterior, model.data, frame, state.pace.reach, tie, tuning)
-    # Steps that keep their direction are too short: the model has not seen how flat a valley is.
-    path = frame.inverse @ state.pace.path
-    step = frame.inside(step + tuning.momentum * path / jnp.maximum(1, jnp.linalg.norm(path) / 0.4))
+    step = frame.inside(step + push(model.posterior, step, frame.inverse @ state.pace.path, tuning))
     onward = Choice(step, tie + sight * (solution - tie))
     choice = optax.tree.where(back, Choice(*[frame.local(incumbent.point)] * 2), onward)
     pace = state.pace.after(choice.step, frame, back, state.count)
@@ -116,6 +120,7 @@ def _plan(state: Surrogate, scene: Scene, ahead: Frame, key: jax.Array, tuning: 
         directions, state.fits * blocks, state.pace.is_resting, scene.blur, tuning
     )
     offsets = probes @ ahead.shape.T
+    offsets = jnp.clip(offsets, *(bound - ahead.origin for bound in ahead.reachable))
     forecast = design.forecast(model, frame, units, frame.domain.clip(ahead.origin + offsets))
     return Batch.of(offsets, _repeats(state, model, ahead, tuning), forecast)
 

@@ -33,10 +33,13 @@ class Fit(NamedTuple):
     posterior: Posterior
 
     @property
+    def iterate(self) -> prior.Sites:
+        return prior.Sites(self.posterior.z[0] * 0, self.posterior.own_rise)
+
+    @property
     def scatter(self) -> jax.Array:
         """The variance of one observation about the model, at the iterate."""
-        here = prior.Sites(self.posterior.z[0] * 0, self.posterior.own_rise)
-        return here.noise(self.v) + here.misfit(self.v)
+        return self.iterate.noise(self.v) + self.iterate.misfit(self.v)
 
     @property
     def slope_shares(self) -> jax.Array:

@@ -7,6 +7,11 @@ import jax.numpy as jnp
 
 from sajax.methods.adaptive.space import Domain
 
+# The share of the way to a bound that one step may go, unless it is less than so many widths.
+_APPROACH, _TOUCHING = 0.6, 0.01
+# The scales that the probes may span across a bound that the iterate lies on.
+_AT_BOUND = 0.3
+
 
 class Frame(NamedTuple):
     """x = origin + shape @ z.
@@ -35,7 +40,10 @@ class Frame(NamedTuple):
         """With the shape cut down to so many scales, and raised to what the floats resolve."""
         free = domain.is_free
         shape = jnp.where(free[:, None] & free, shape, jnp.diag(~free * domain.scale))
-        relative = shape / domain.widest(origin, scales)[:, None]
+        # Much wider probes would all be cut short at a bound, but one must be able to leave it.
+        unclipped = _APPROACH * origin.size**0.5 * domain.clearance(origin)
+        unclipped = jnp.where(domain.has_pole, unclipped.clip(_AT_BOUND * domain.scale), jnp.inf)
+        relative = shape / jnp.minimum(domain.widest(origin, scales), unclipped)[:, None]
         squares, axes = jnp.linalg.eigh(relative.T @ relative)
         frame = cls.at(origin, shape @ (axes / jnp.maximum(squares, 1) ** 0.5) @ axes.T, domain)
         if domain.grid is not None:  # Rounding must not undo a probe, nor throw it far off.
@@ -56,7 +64,18 @@ class Frame(NamedTuple):
         return jnp.linalg.norm(self.local(x), axis=-1)
 
     def point(self, z: jax.Array) -> jax.Array:
-        return self.domain.clip(self.origin + z @ self.shape.T)
+        return jnp.clip(self.origin + z @ self.shape.T, *self.reachable)
+
+    @property
+    def reachable(self) -> tuple[jax.Array, jax.Array]:
+        """The bounds of a step or a probe. Once a pole has shown, it only closes in on them."""
+
+        def short_of(bound: jax.Array) -> jax.Array:
+            gap = bound - self.origin
+            is_near = jnp.abs(gap) < _TOUCHING * self.widths
+            return jnp.where(self.domain.has_pole & ~is_near, self.origin + _APPROACH * gap, bound)
+
+        return short_of(self.domain.lower), short_of(self.domain.upper)
 
     def inside(self, z: jax.Array) -> jax.Array:
         """`z`, moved into the bounds."""
@@ -68,7 +87,8 @@ class Frame(NamedTuple):
             return jnp.zeros_like(self.shape)
         x, push = self.origin + self.shape @ z, slope @ self.inverse
         slack = 1e-4 * self.widths + self.domain.narrowest(x)
-        low, high = x <= self.domain.lower + slack, x >= self.domain.upper - slack
+        lower, upper = self.reachable
+        low, high = x <= lower + slack, x >= upper - slack
         active = low & (push > 0) | high & (push < 0) | ~self.domain.is_free
         normals = self.shape * (active / self.widths)[:, None]
         return normals.T @ jnp.linalg.solve(normals @ normals.T + jnp.diag(~active + 1e-6), normals)

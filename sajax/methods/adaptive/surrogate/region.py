@@ -130,6 +130,17 @@ def _growth(fit: Fit, pace: Pace, tuning: Tuning) -> jax.Array:
     factor = jnp.sqrt(radius / _MEAN_RADIUS) * jnp.exp(-rate)
     # In few dimensions the model fits any quintic, and would never see the terms beyond it.
     too_wide = v[Term.QUINTIC] > tuning.quintic**2 * (v[Term.SLOPE] + prior.of_degree(v, 2))
-    factor = jnp.where(too_wide, factor.clip(max=0.85), factor)
+    factor = jnp.where(too_wide | _levels_off(posterior, tuning), factor.clip(max=0.85), factor)
     factor = jnp.maximum(factor, tuning.follow * pace.reach)
     return jnp.clip(factor, 1 / constants.MOST_SHRINKING, constants.MOST_GROWTH)
+
+
+def _levels_off(posterior: Posterior, tuning: Tuning) -> jax.Array:
+    """Whether the objective rises as a cone or a well does, and not as a bowl.
+
+    The slope's variance does not show it, but wider probes then see only the shape at large.
+    """
+    axes = jnp.concatenate([jnp.eye(posterior.slope.size), -jnp.eye(posterior.slope.size)])
+    heights = posterior.mean(jnp.concatenate([axes / 2, axes]) * _MEAN_RADIUS)
+    near, far = heights.reshape(2, -1).mean(1) - posterior.coefficients[0]
+    return (near > 0) & (tuning.bowl * near - far > jnp.linalg.norm(posterior.root[0]) / 2)

@@ -1,5 +1,6 @@
 """The search itself: observe the batch, and once it is complete, advance, with a model or not."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -70,6 +71,8 @@ class SurrogateSearch:
             trimmed=jnp.zeros(2, float),
             roughness=zero,
             warp=Warp.none(),
+            own_noise=zero,
+            has_pole=jnp.array(False),
         )
         return state, Report.first(x, widths * domain.is_free, Reason.TOO_SHORT)
 
@@ -110,6 +113,7 @@ class SurrogateSearch:
         domain: Domain,
         key: jax.Array,
     ) -> Outcome:
+        domain = dataclasses.replace(domain, has_pole=state.has_pole)
         frame, streams = Frame.at(x, state.shape, domain), jnp.asarray(self.streams, jnp.int32)
         new = state.batch.as_window(points, points[0], streams, self.tuning)
         state = state._replace(
@@ -118,7 +122,7 @@ class SurrogateSearch:
         )
         live = state.window.live(frame, state.variances, self.tuning)
         rests = state.pace.is_resting
-        warp = state.warp.revised(state.window.values, live, report.noise, rests, self.tuning)
+        warp = state.warp.revised(state.window.values, live, state.own_noise, rests, self.tuning)
         state = state.under(warp)
         units = state.window.units(live, state.unit)
         is_ready = (state.count >= self.sweep) & (live.sum() >= 3) & (units.unit > 0)
@@ -166,5 +170,7 @@ class SurrogateSearch:
         earned = self.first_width * region.room(scene.model, self.tuning)
         scales = jnp.maximum(earned, self._patience(state))
         # How the chance of rare events changes with the place shows too late to vouch for more.
-        scales = jnp.where(state.is_lopsided(), self.first_width * self.tuning.blind, scales)
+        # And on a logarithmic scale, a wall looks harmless however far up the probes go.
+        is_wary = state.is_lopsided() | state.warp.is_on
+        scales = jnp.where(is_wary, self.first_width * self.tuning.blind, scales)
         return advance(state, scene, scales, key, self.tuning)

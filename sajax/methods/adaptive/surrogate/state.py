@@ -29,6 +29,8 @@ class Surrogate(NamedTuple):
         trimmed: The sums of `Batch.trimmed`, which stand still once they have proved lopsided.
         roughness: See `accuracy.roughness`.
         warp: The scale that all these values are on.
+        own_noise: The standard deviation of one plain value that no shared seed cancels.
+        has_pole: See `Domain`.
     """
 
     count: jax.Array  # type: ignore[assignment]
@@ -43,6 +45,8 @@ class Surrogate(NamedTuple):
     trimmed: jax.Array
     roughness: jax.Array
     warp: Warp
+    own_noise: jax.Array
+    has_pole: jax.Array
 
     @property
     def is_bulky(self) -> bool:

@@ -17,6 +17,8 @@ from sajax.methods.adaptive.surrogate.prior import Term
 _DAMPING = np.logspace(-3, 2, 14)
 # So many of the longest are tried at half their length too, and so many of the lowest points.
 _HALVED, _LOWEST = 6, 3
+# The recent moves count as this long at most.
+_LONGEST_PATH = 0.4
 
 
 class Choice(NamedTuple):
@@ -60,6 +62,17 @@ def choose_step(
 
     stay = jnp.zeros_like(frame.origin)
     return jax.lax.fori_loop(0, constants.ROUNDS, improve, Choice(stay, stay))
+
+
+def push(posterior: Posterior, step: jax.Array, path: jax.Array, tuning: Tuning) -> jax.Array:
+    """What the recent moves add to a step, unless the model is sure that it would do harm.
+
+    Steps that keep their direction are too short: the model has not seen how flat a valley is.
+    """
+    more = tuning.momentum * path / jnp.maximum(1, jnp.linalg.norm(path) / _LONGEST_PATH)
+    harm = posterior.smooth_rise(step + more) - posterior.smooth_rise(step)
+    doubt = posterior.variance((step + more)[None], of_rise=True)[0]
+    return more * jnp.where(harm > jnp.sqrt(doubt), doubt / harm**2, 1)
 
 
 def _newton_steps(rise: Callable[[jax.Array], jax.Array], frame: Frame, z: jax.Array) -> jax.Array:
