@@ -50,7 +50,6 @@ ROWS = {
     "Old observations are reused": ({"near": 0, "memory": 0, "validity": 0}, DESCENTS),
     "Far ones too, while they fit": ({"validity": 0}, (("linear_rank_one_good_start", 350),)),
     "The shape follows the curvatures": ({"stretch": 0}, VALLEYS),
-    "The width follows the steps": ({"follow": 0}, (("far-start-3", 2000),)),
     "Steps mind the model's doubt": ({"caution": 0, "solution_caution": 0}, DESCENTS),
     "Long steps must be earned": ({"trust": 1e3}, DESCENTS),
     "Steps have momentum": ({"momentum": 0}, VALLEYS),

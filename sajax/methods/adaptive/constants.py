@@ -67,11 +67,9 @@ class Tuning(NamedTuple):
     """How fast it does."""
     haste: float = 0.4
     """It shrinks faster by this, where steps are short and the noise vanishes with the width."""
-    follow: float = 0.35
-    """It is at least this share of the recent steps."""
     quintic: float = 0.04
     """It shrinks if the quintic terms are more than this share of the lowest two degrees."""
-    bowl: float = 3.0
+    bowl: float = 2.9
     """And if twice the distance raises the value less than this many times. A bowl has 4."""
     stretch: float = 0.077
     """Each fit stretches the shape by the curvatures to minus this power."""

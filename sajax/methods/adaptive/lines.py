@@ -29,6 +29,8 @@ _STREAM = np.r_[np.repeat(np.arange(_LINES + 2), 2), 0]
 _MOST_SIZES = 4.0
 # The power of the sweeps by which the gain falls, as Polyak and Ruppert's averaging needs.
 _DECAY = 0.6
+# While steps are longer than so many widths, the width grows.
+_LONG_STEP = 0.35
 
 
 class LineMeans(NamedTuple):
@@ -166,7 +168,7 @@ class LineSearch:
         rises = moments.rise > constants.SIGNIFICANT * jnp.sqrt(moments.scatter / horizon)
         levels_off = rises & (moments.far_rise < moments.rise / 2)
         growth = jnp.where(levels_off, -1, jnp.clip(1 - excess, -2, 1)) / (2 * horizon)
-        return jnp.where(jnp.abs(steps).mean() > self.tuning.follow, 0.1, growth)
+        return jnp.where(jnp.abs(steps).mean() > _LONG_STEP, 0.1, growth)
 
     def _confined(self, state: Lines, widths: jax.Array, x: jax.Array, domain: Domain) -> jax.Array:
         """Only a curvature far above the noise earns widths far beyond the first."""

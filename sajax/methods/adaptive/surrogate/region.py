@@ -131,7 +131,6 @@ def _growth(fit: Fit, pace: Pace, tuning: Tuning) -> jax.Array:
     # In few dimensions the model fits any quintic, and would never see the terms beyond it.
     too_wide = v[Term.QUINTIC] > tuning.quintic**2 * (v[Term.SLOPE] + prior.of_degree(v, 2))
     factor = jnp.where(too_wide | _levels_off(posterior, tuning), factor.clip(max=0.85), factor)
-    factor = jnp.maximum(factor, tuning.follow * pace.reach)
     return jnp.clip(factor, 1 / constants.MOST_SHRINKING, constants.MOST_GROWTH)
 
 
@@ -143,4 +142,5 @@ def _levels_off(posterior: Posterior, tuning: Tuning) -> jax.Array:
     axes = jnp.concatenate([jnp.eye(posterior.slope.size), -jnp.eye(posterior.slope.size)])
     heights = posterior.mean(jnp.concatenate([axes / 2, axes]) * _MEAN_RADIUS)
     near, far = heights.reshape(2, -1).mean(1) - posterior.coefficients[0]
-    return (near > 0) & (tuning.bowl * near - far > jnp.linalg.norm(posterior.root[0]) / 2)
+    error = jnp.linalg.norm(posterior.root[0])
+    return (far > constants.SIGNIFICANT * error) & (tuning.bowl * near - far > error / 2)
