@@ -323,8 +323,6 @@ TUNED = {
     "variational bound, Adam": (lambda: variational(10, 8), {1: 40000, 40: 4000}),
     "first passage": (first_passage, {1: 40000, 128: 800}),
     "shortfall by sorting": (lambda: shortfall(8, 50), {1: 10000, 30: 800}),
-}
-UNSEEN = {
     "network 30-64-64-5, ReLU, Adam": (
         lambda: network((30, 64, 64, 5), 16, "adam", jax.nn.relu),
         {1: 4000, 10: 1200},

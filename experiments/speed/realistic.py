@@ -1,4 +1,4 @@
-"""`run` and `jit(run)` beside hand-written JAX, on the oracles that users bring."""
+"""`run`, `jit(run)` and a plain loop beside hand-written JAX, on the oracles that users bring."""
 
 import argparse
 
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 
 import sajax
-from experiments.speed import oracles, timing
+from experiments.speed import baseline, oracles, timing
+from sajax.drivers.plan import trace_plan
 
 WIDTH = 0.2
 
@@ -21,6 +22,16 @@ def spsa_gradient(value, x, key):
     return unravel((value(above, plus_key) - value(below, minus_key)) / (2 * WIDTH) * signs)
 
 
+def observe(problem, x, key, count, batch, memory):
+    """One step's gradient, and the oracle's next state."""
+    arguments = [x, jax.random.fold_in(key, count), *([] if batch is None else [batch])]
+    if problem.method == "spsa":
+        return spsa_gradient(problem.oracle, *arguments), None
+    if memory is None:
+        return problem.oracle(*arguments), None
+    return problem.oracle(*arguments, memory)
+
+
 def by_hand(problem, replications, steps):
     """optax in a `scan` under `jit`, with `vmap` only if there are replications."""
     optimizer = optax.sgd(lambda count: problem.gain / (count + 1.0) ** 0.6)
@@ -29,13 +40,7 @@ def by_hand(problem, replications, steps):
     def replicate(key, data):
         def step(carry, inputs):
             (x, state, mean, memory), (count, batch) = carry, inputs
-            arguments = [x, jax.random.fold_in(key, count), *([] if batch is None else [batch])]
-            if problem.method == "spsa":
-                gradient = spsa_gradient(problem.oracle, *arguments)
-            elif memory is None:
-                gradient = problem.oracle(*arguments)
-            else:
-                gradient, memory = problem.oracle(*arguments, memory)
+            gradient, memory = observe(problem, x, key, count, batch, memory)
             if problem.method == "averaged":
                 mean = jax.tree.map(lambda mean, x: mean + (x - mean) / (count + 1), mean, x)
             updates, state = optimizer.update(gradient, state)
@@ -45,20 +50,43 @@ def by_hand(problem, replications, steps):
         (x, _, mean, _), _ = jax.lax.scan(step, start, (jnp.arange(steps), data))
         return mean if problem.method == "averaged" else x
 
-    def replicate_all(key, data):
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(replications))
-        return jax.vmap(replicate, (0, None))(keys, data)
-
-    return jax.jit(replicate if replications == 1 else replicate_all)
+    return baseline.replicated(replicate, replications)
 
 
-def with_sajax(problem, replications, steps):
+def method_for(problem):
     gain = sajax.power_schedule(problem.gain, 0.6)
-    optimizer = {
+    return {
         "averaged": sajax.polyak_ruppert(gain, weighting="uniform"),
         "adam": optax.adam(problem.gain),
         "spsa": sajax.spsa(gain, WIDTH),
     }[problem.method]
+
+
+def in_a_scan(optimizer, problem, replications, steps):
+    """A transform in the user's own loop, which gets nothing from the engine."""
+    keyword = trace_plan(optimizer, problem.start).keyword
+
+    def replicate(key, data):
+        def step(carry, inputs):
+            (x, state, memory), (count, batch) = carry, inputs
+            if keyword is None:
+                observed, memory = observe(problem, x, key, count, batch, memory)
+                updates, state = optimizer.update(observed, state, x)
+            else:
+                updates, state = optimizer.update(
+                    None, state, x, key=key, **{keyword: problem.oracle}
+                )
+            return (optax.apply_updates(x, updates), state, memory), None
+
+        start = problem.start, optimizer.init(problem.start), problem.state
+        (x, state, _), _ = jax.lax.scan(step, start, (jnp.arange(steps), data))
+        return x, state
+
+    return baseline.replicated(replicate, replications)
+
+
+def with_sajax(problem, replications, steps):
+    optimizer = method_for(problem)
     options = {"steps": steps, "oracle_state": problem.state, "progress": False}
     options["replications"] = None if replications == 1 else replications
 
@@ -69,32 +97,35 @@ def with_sajax(problem, replications, steps):
     return call
 
 
-def measure(problem, replications, steps, clock, with_jit):
-    """The first and the warm times: by hand, of `run`, and perhaps of `jit(run)`."""
+def measure(problem, replications, steps, options):
+    """The first and the warm times: by hand, of `run`, and of the other drivers asked for."""
     key, data = jax.random.key(0), problem.data and problem.data(steps)
     ours = with_sajax(problem, replications, steps)
-    functions = [by_hand(problem, replications, steps), ours] + [jax.jit(ours)] * with_jit
-    return timing.first_and_warm([lambda f=f: f(key, data) for f in functions], clock)
+    functions = [by_hand(problem, replications, steps), ours] + [jax.jit(ours)] * options.jit
+    if options.loop:
+        functions.append(in_a_scan(method_for(problem), problem, replications, steps))
+    return timing.first_and_warm([lambda f=f: f(key, data) for f in functions], options.clock)
 
 
-def report(cells, words, clock, with_jit):
+def report(cells, options):
     titles = "Oracle", "Replications", "Steps", "By hand", "`run`", "Speed-up", "First result"
-    timing.header(*titles, *["`jit(run)` over `run`"] * with_jit)
-    speed_ups, under_jit = [], []
+    # The title of each further column, and the call with which it is compared.
+    others = [("`jit(run)` over `run`", 1)] * options.jit
+    others += [("Own loop over by hand", 0)] * options.loop
+    timing.header(*titles, *(title for title, _ in others))
+    ratios = []
     for name, (make, sizes) in cells.items():
         for replications, steps in sizes.items():
-            if words and not any(word in f"{name}/{replications}/" for word in words):
+            if not timing.is_chosen(f"{name}/{replications}/", options):
                 continue
-            first, warm = measure(make(), replications, steps, clock, with_jit)
-            speed_ups.append(warm[0] / warm[1])
-            under_jit += list(warm[2:] / warm[1])
-            ratios = map("{:.1f}×".format, warm[2:] / warm[1])
-            timing.row(
-                name, f"{replications}", f"{steps:,}", *timing.compared(first, warm), *ratios
-            )
-    print(f"\nSpeed-up: {timing.summary(speed_ups)}.")
-    if with_jit:
-        print(f"`jit(run)` over `run`: {timing.summary(under_jit)}.")
+            first, warm = measure(make(), replications, steps, options)
+            more = [time / warm[base] for time, (_, base) in zip(warm[2:], others, strict=True)]
+            ratios.append([warm[0] / warm[1], *more])
+            figures = *timing.compared(first, warm), *map("{:.1f}×".format, more)
+            timing.row(name, f"{replications}", f"{steps:,}", *figures)
+    print()
+    for (title, _), *column in zip([("Speed-up", 0), *others], *ratios, strict=True):
+        print(f"{title}: {timing.summary(column)}.")
 
 
 def main():
@@ -102,9 +133,9 @@ def main():
     parser.add_argument("words", nargs="*", help="only these cells, such as logistic or /1/")
     parser.add_argument("--unseen", action="store_true", help="the oracles that were held out")
     parser.add_argument("--jit", action="store_true", help="time `jit(run)` too")
+    parser.add_argument("--loop", action="store_true", help="and sajax's transform in a `scan`")
     options = timing.parse(parser)
-    cells = oracles.UNSEEN if options.unseen else oracles.TUNED
-    report(cells, options.words, options.clock, options.jit)
+    report(oracles.UNSEEN if options.unseen else oracles.TUNED, options)
 
 
 if __name__ == "__main__":

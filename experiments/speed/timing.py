@@ -15,6 +15,10 @@ def parse(parser):
     return options
 
 
+def is_chosen(name, options):
+    return not options.words or any(word in name for word in options.words)
+
+
 def first_and_warm(calls, clock, repeats=2):
     """For each call, the time of the first, which compiles, and the least of the later ones.
 
