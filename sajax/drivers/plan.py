@@ -43,6 +43,7 @@ class Plan:
         is_bulky: Whether its state has a `Bulky` part.
         inherited: How many of the first steps an earlier release's method took, and their cost.
         is_batched: Whether it asks only for whole grids, which a `Session` can hand out.
+        differentiates: Whether it takes derivatives of an observation of the operator.
     """
 
     keyword: Literal["value_fn", "operator_fn"] | None
@@ -53,6 +54,7 @@ class Plan:
     is_bulky: bool = False
     inherited: tuple[int, int] = (0, 0)
     is_batched: bool = True
+    differentiates: bool = False
 
     def require_direct(self) -> None:
         if not self.is_direct:
@@ -92,6 +94,7 @@ class _Counter:
 
     def __init__(self) -> None:
         self.plan, self.is_batched = Plan(None, costs=(0,)), True
+        self.is_differentiated = False
 
     def values(self, probes: Probes) -> jax.Array:
         require_whole(probes.example())
@@ -102,7 +105,14 @@ class _Counter:
         require_whole(params)
         self._charge("operator_fn", 1)
         self.is_batched = False
-        return optax.tree.zeros_like(params)
+        observe = jax.custom_jvp(lambda x: optax.tree.zeros_like(x))
+
+        @observe.defjvp
+        def rule(primals: Any, tangents: Any) -> Any:
+            self.is_differentiated = True
+            return observe(*primals), tangents[0]
+
+        return observe(params)
 
     def operators(self, probes: Probes) -> Params:
         self._charge("operator_fn", math.prod(probes.shape))
@@ -166,6 +176,7 @@ def trace_plan(optimizer: optax.GradientTransformation, params: Params) -> Plan:
         counter.plan,
         fresh_keys=jaxprs.draws_from_first_alone(step.jaxpr),
         is_batched=counter.is_batched,
+        differentiates=counter.is_differentiated,
         is_direct=any(_MARK in str(each.source_info.name_stack) for each in step.eqns),
         is_bulky=bool(trees.find(state, Bulky)),  # type: ignore[type-abstract]
     )

@@ -93,14 +93,18 @@ class Program:
         """The size of one replication's record."""
         return trees.nbytes(self.record.shapes(self.carry))
 
-    def step(self, stage: int, block: Block | None) -> Computation:
-        """From a carry, its replication's key and a block of this shape to the next carry."""
-        if (form := (stage, form_of(block))) in self._steps:
+    def step(self, stage: int, block: Block | None, through: Any = None) -> Computation:
+        """From a carry, its replication's key and a block of this shape to the next carry.
+
+        Given `through`, the oracle is called as `through(oracle, *args)`.
+        """
+        if (form := (stage, form_of(block), through)) in self._steps:
             return self._steps[form]
         oracle = self.oracle(None if block is None else jax.tree.map(_row_shape, block.rows))
-        whole = Partial(step_with_oracle, self._optimizer, oracle, self.plan, stage)
-        # Such a method may differentiate the oracle, and only a trace shows the rules that it uses.
-        trace = self.plan.keyword == "operator_fn" and oracle.has_custom_rules
+        call = oracle if through is None else Partial(through, oracle)
+        whole = Partial(step_with_oracle, self._optimizer, call, self.plan, stage)
+        # Only a trace shows the rules by which the oracle is differentiated.
+        trace = self.plan.differentiates and oracle.has_custom_rules
         step = Computation.of(whole, self.carry, self.key, block, name="optimizer", trace=trace)
         return self._steps.setdefault(form, step)
 

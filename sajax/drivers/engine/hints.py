@@ -31,15 +31,14 @@ class Control(enum.Enum):
         return cls.OPTIONS if scalars < _PARALLEL_SCALARS or threads > 1 else cls.KERNELS
 
 
-def compiler_options(control: Control, is_plain: bool = False) -> dict[str, Any]:
-    """Options for a loop of steps. If it `is_plain`, it has no kernels of sajax's making."""
+def compiler_options(control: Control) -> dict[str, Any]:
+    """Options for a loop of steps."""
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if control is not Control.OPTIONS:
         return options
     passes = [
         "cpu-parallel-task-assigner",  # Handing work to a thread would take longer.
         "tree_reduction_rewriter",  # It cuts a sum into windows, and adds one number at a time.
-        *["small-while-loop-hoisting"] * (not is_plain),  # In a kernel, the draws are slower.
     ]
     return options | {
         "xla_disable_hlo_passes": ",".join(passes),

@@ -65,8 +65,8 @@ class Tiling(NamedTuple):
 class Layout:
     """Each of `threads` calls gives every device of `mesh` the replications of a `tiling`.
 
-    A call stops to record up to `slots` times. If `is_plain`, the steps are not rewritten.
-    `step_scalars` is that of the `Profile`.
+    A call stops to record up to `slots` times. If `is_plain`, the steps are not rewritten,
+    though their oracle is if it `rewrites_oracle`. `step_scalars` is that of the `Profile`.
     """
 
     tiling: Tiling
@@ -75,6 +75,7 @@ class Layout:
     slots: int
     step_scalars: int
     is_plain: bool
+    rewrites_oracle: bool
     is_on_cpu: bool
 
     @property
@@ -93,7 +94,9 @@ class Layout:
         slots = min(max(_CALL_BYTES // max(replications * program.record_bytes, 1), 1), _MOST_SLOTS)
         is_on_cpu = all(device.platform == "cpu" for device in home)
         # Reordering a step would lose track of how the user has sharded its arrays.
-        work = slots, needs.step_scalars, plain or needs.is_sharded, is_on_cpu
+        plain, is_bulky = plain or needs.is_sharded, program.plan.is_bulky
+        is_barred = plain or not is_on_cpu or needs.calls_out or program.plan.differentiates
+        work = slots, needs.step_scalars, plain or is_bulky, is_bulky and not is_barred, is_on_cpu
         is_placed = home != {jax.local_devices()[0]}
         # An oracle that calls Python would show the replications that only pad a layout.
         if replications == 1 or needs.calls_out or needs.is_sharded or is_placed:

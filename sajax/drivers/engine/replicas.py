@@ -15,7 +15,7 @@ from sajax.core import compiling
 from sajax.core.computation import Computation
 from sajax.core.types import Params
 from sajax.drivers.carry import Carry, Outcome
-from sajax.drivers.engine import hints, loop, plain
+from sajax.drivers.engine import hints, loop, oracle_only, plain
 from sajax.drivers.engine.eager import EagerReplicas
 from sajax.drivers.engine.layout import AXIS, Layout
 from sajax.drivers.engine.tiles import Share, Shared, visit_stops
@@ -60,9 +60,10 @@ class Replicas:
         """Compile the steps of a stage, here and not in a thread, which lacks JAX's settings."""
         if (form := (stage, form_of(block))) not in self._stages:
             program, layout = self._program, self._layout
-            parts = program.step(stage, block), program.record, self._key
+            through = oracle_only.call if layout.rewrites_oracle else None
+            parts = program.step(stage, block, through), program.record, self._key
             *parts, block = self._place((*parts, block), PartitionSpec())  # type: ignore[assignment]
-            options = hints.compiler_options(layout.control, layout.is_plain)
+            options = hints.compiler_options(layout.control)
             options |= compiling.less_effort() if program.plan.is_bulky else {}
             advance = compiling.jit(_advance, static_argnums=(6,), options=options)
             lowered = advance.lower(*parts, block, self._shares[0], self._calls([0])[0], layout)

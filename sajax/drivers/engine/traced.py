@@ -45,7 +45,7 @@ def run_traced(
         [Shared(program.step(i, block), program.record, program.key, block) for i in stages],
     )
     run = _Run(plan, needs, steps, replications, marks)
-    if is_plain or needs.calls_out or needs.is_sharded:
+    if is_plain or plan.is_bulky or needs.calls_out or needs.is_sharded:
         carry, records = run.portable(inputs)
     else:
         carry, records = run.anywhere(inputs)

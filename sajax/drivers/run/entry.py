@@ -100,7 +100,6 @@ def run(
     source, state = _open(data, resume), validation.as_oracle_state(oracle_state)
     program = Program(optimizer, oracle, params, key, state, source and source.first, record)
     plan = program.plan = continued(program.plan, checkpoint, resume)
-    plain = plain or plan.is_bulky
     limit = _limit(plan, steps, budget, source, marks)
     steps, ends_on_a_mark = limit.steps, marks is None or np.isscalar(marks)
     marks = choose_marks(marks, steps, (replications or 1) * program.record_bytes)
