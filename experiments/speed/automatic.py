@@ -49,7 +49,7 @@ def main():
     parser.add_argument("words", nargs="*", help="only these oracles, such as logistic")
     options = timing.parse(parser)
     titles = "Oracle", "Call", "Replications", "Budget", "In a `scan`", "sajax", "Speed-up"
-    timing.header(*titles, "First result")
+    table = timing.Table("automatic", options, *titles, "First result")
     speed_ups, key = [], jax.random.key(0)
     for name, sizes in CELLS.items():
         if not timing.is_chosen(name, options):
@@ -59,8 +59,8 @@ def main():
         first, warm = timing.first_and_warm([lambda f=f: f(key) for f in functions], options.clock)
         speed_ups.append(warm[0] / warm[1])
         call = f"`{entry_point(problem).__name__}`"
-        timing.row(name, call, *(f"{n:,}" for n in sizes), *timing.compared(first, warm))
-    print(f"\nSpeed-up: {timing.summary(speed_ups)}.")
+        table.row(name, call, *(f"{n:,}" for n in sizes), *timing.compared(first, warm))
+    table.finish({"Speed-up": speed_ups})
 
 
 if __name__ == "__main__":

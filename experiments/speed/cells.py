@@ -52,20 +52,19 @@ def calls(method, replications, dim, steps):
         yield numba_baseline.by_hand(method, replications, dim, steps)
 
 
-def report(cells, clock):
+def report(cells, options):
     titles = "Method", "Replications × dimension", "Steps", "By hand", "`run`", "Speed-up"
-    timing.header(*titles, "First result", "Speed-up on Numba")
+    table = timing.Table("toy", options, *titles, "First result", "Speed-up on Numba")
     on_jax, on_numba = [], []
     for method, replications, dim, steps in cells:
-        first, warm = timing.first_and_warm(list(calls(method, replications, dim, steps)), clock)
+        functions = list(calls(method, replications, dim, steps))
+        first, warm = timing.first_and_warm(functions, options.clock)
         on_jax.append(warm[0] / warm[1])
         on_numba += list(warm[2:] / warm[1])
         sizes = f"{replications:,} × {dim:,}", f"{steps:,}"
         beside_numba = f"{on_numba[-1]:.2f}×" if len(warm) > 2 else ""
-        timing.row(method, *sizes, *timing.compared(first, warm), beside_numba)
-    print(f"\nSpeed-up: {timing.summary(on_jax)}.")
-    if on_numba:
-        print(f"On Numba: {timing.summary(on_numba)}.")
+        table.row(method, *sizes, *timing.compared(first, warm), beside_numba)
+    table.finish({"Speed-up": on_jax} | ({"On Numba": on_numba} if on_numba else {}))
 
 
 def main():
@@ -74,7 +73,7 @@ def main():
     parser.add_argument("--odd", action="store_true", help="the awkward shapes")
     options = timing.parse(parser)
     chosen = [(name, *map(int, sizes)) for name, *sizes in (x.split(",") for x in options.cells)]
-    report(chosen or (ODD_CELLS if options.odd else baseline.CELLS), options.clock)
+    report(chosen or (ODD_CELLS if options.odd else baseline.CELLS), options)
 
 
 if __name__ == "__main__":

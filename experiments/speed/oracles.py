@@ -1,7 +1,6 @@
 """Oracles of the kinds that users bring, written as they would write them.
 
-Each function makes a `Problem`. The engine was tuned on those of `TUNED`. Of `UNSEEN`, only the
-matrix factorisation has led to a change.
+Each function makes a `Problem`. The engine was tuned on those of `TUNED`, and on none of `UNSEEN`.
 """
 
 import itertools
@@ -306,6 +305,115 @@ def convolution(side, channels, batch):
     return Problem(jax.grad(loss), start, "adam", 0.01)
 
 
+def epidemic(days):
+    """Binomial infections and recoveries, fitted to the size of an outbreak."""
+
+    def misfit(x, key):
+        def day(state, key):
+            (healthy, ill), (catch_key, cure_key) = state, random.split(key)
+            caught = random.binomial(catch_key, healthy, -jnp.expm1(-jnp.exp(x[0]) * ill / 500))
+            cured = random.binomial(cure_key, ill, jax.nn.sigmoid(x[1]))
+            return (healthy - caught, ill + caught - cured), None
+
+        (healthy, _), _ = lax.scan(day, (490.0, 10.0), random.split(key, days))
+        return (healthy / 500 - 0.4) ** 2
+
+    return Problem(misfit, jnp.array([-1.0, -1.5]), "spsa")
+
+
+def reinforce(states, actions, periods):
+    """The score-function gradient of a tabular policy."""
+    moves, rewards = _normals(states, actions, states), _normals(states, actions, seed=1)
+
+    def loss(policy, key):
+        def act(state, key):
+            action_key, move_key = random.split(key)
+            action = random.categorical(action_key, policy[state])
+            after = random.categorical(move_key, moves[state, action])
+            return after, (jax.nn.log_softmax(policy[state])[action], rewards[state, action])
+
+        scores, gains = lax.scan(act, 0, random.split(key, periods))[1]
+        return -jnp.mean(scores * jnp.cumsum(gains[::-1])[::-1])
+
+    return Problem(jax.grad(loss), jnp.zeros((states, actions)), "adam", 0.01)
+
+
+def asian_option(paths, dates):
+    """The volatility that matches a price, with the paths as a cumulative sum."""
+
+    def gap(volatility, key):
+        shocks = volatility * random.normal(key, (paths, dates)) / dates**0.5
+        prices = jnp.exp(jnp.cumsum(shocks - volatility**2 / (2 * dates), 1))
+        return jnp.maximum(prices.mean(1) - 1, 0).mean() - 0.05
+
+    return Problem(gap, jnp.array(0.3), gain=1.0)
+
+
+def oja(dim, rank):
+    mixing = _normals(dim, dim) / dim**0.5
+
+    def operator(basis, key):
+        sample = mixing @ random.normal(key, (dim,))
+        scores = sample @ basis
+        return jnp.outer(basis @ scores - sample, scores)
+
+    return Problem(operator, _normals(dim, rank, seed=1) / dim**0.5, gain=0.02)
+
+
+def k_means(clusters, dim, batch):
+    points = _normals(3000, dim)
+
+    def loss(centres, key):
+        rows = points[random.randint(key, (batch,), 0, len(points))]
+        return jnp.sum((rows[:, None] - centres) ** 2, -1).min(1).mean()
+
+    return Problem(jax.grad(loss), _normals(clusters, dim, seed=1))
+
+
+def recurrent(hidden, length, batch):
+    """A recurrent network that learns the mean of its inputs."""
+
+    def loss(net, key):
+        inputs = random.uniform(key, (length, batch, 1))
+
+        def cell(state, row):
+            return jnp.tanh(state @ net["loop"] + row * net["in"]), None
+
+        state, _ = lax.scan(cell, jnp.zeros((batch, hidden)), inputs)
+        return jnp.mean((state @ net["out"] - inputs.mean((0, 2))) ** 2)
+
+    start = {"loop": _normals(hidden, hidden) / hidden, "in": _normals(hidden)}
+    return Problem(jax.grad(loss), start | {"out": jnp.zeros(hidden)}, "adam", 0.003)
+
+
+def particle_filter(particles, length):
+    series = jnp.cumsum(0.3 * _normals(length))
+
+    def deviance(x, key):
+        def update(cloud, inputs):
+            move_key, pick_key = random.split(inputs[0])
+            cloud = jnp.tanh(x[0]) * cloud + jnp.exp(x[1]) * random.normal(move_key, cloud.shape)
+            fits = -((cloud - inputs[1]) ** 2) / 2
+            return random.choice(pick_key, cloud, cloud.shape, p=jax.nn.softmax(fits)), fits
+
+        _, fits = lax.scan(update, jnp.zeros(particles), (random.split(key, length), series))
+        return -jax.nn.logsumexp(fits, 1).mean()
+
+    return Problem(deviance, jnp.array([1.0, -1.0]), "spsa")
+
+
+def mixture(parts, dim):
+    """Online EM for the means of a Gaussian mixture, in one observation a step."""
+    truth = 3 * _normals(parts, dim)
+
+    def operator(means, key):
+        part_key, noise_key = random.split(key)
+        gaps = means - random.choice(part_key, truth) - random.normal(noise_key, (dim,))
+        return jax.nn.softmax(-jnp.sum(gaps**2, 1) / 2)[:, None] * gaps
+
+    return Problem(operator, _normals(parts, dim, seed=1), gain=0.5)
+
+
 # name: the problem, and the replications and steps of each cell
 TUNED = {
     "network 64-48-10, batch 32": (lambda: network((64, 48, 10), 32), {1: 24000, 24: 1200}),
@@ -337,4 +445,15 @@ TUNED = {
     "Dirichlet, t and binomial draws": (lambda: heavy_tails(5), {1: 12000, 150: 280}),
     "switch among three regimes": (lambda: regimes(12), {1: 100000, 200: 4000}),
     "convolution, Adam": (lambda: convolution(8, 4, 16), {1: 3000, 6: 800}),
+}
+UNSEEN = {
+    "epidemic, 25 days": (lambda: epidemic(25), {1: 600, 20: 60}),
+    "REINFORCE, 20 periods": (lambda: reinforce(6, 3, 20), {1: 8000, 36: 800}),
+    "Asian option, 32 paths of 12 dates": (lambda: asian_option(32, 12), {1: 40000, 50: 1500}),
+    "Oja's rule, 24 × 3": (lambda: oja(24, 3), {1: 100000, 80: 10000}),
+    "k-means, 7 centres, batch 24": (lambda: k_means(7, 5, 24), {1: 60000, 25: 4000}),
+    "recurrent network, 16 units": (lambda: recurrent(16, 15, 8), {1: 10000, 9: 2000}),
+    "particle filter, 40 particles": (lambda: particle_filter(40, 20), {1: 2000, 14: 300}),
+    "Gaussian mixture, 4 parts": (lambda: mixture(4, 3), {1: 100000, 500: 4000}),
+    "network 20-100-4, batch 50": (lambda: network((20, 100, 4), 50), {1: 15000, 5: 3000}),
 }

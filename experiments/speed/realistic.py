@@ -5,6 +5,7 @@ import argparse
 import jax
 import jax.flatten_util
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import sajax
@@ -112,7 +113,8 @@ def report(cells, options):
     # The title of each further column, and the call with which it is compared.
     others = [("`jit(run)` over `run`", 1)] * options.jit
     others += [("Own loop over by hand", 0)] * options.loop
-    timing.header(*titles, *(title for title, _ in others))
+    block = "unseen" if options.unseen else "tuned"
+    table = timing.Table(block, options, *titles, *(title for title, _ in others))
     ratios = []
     for name, (make, sizes) in cells.items():
         for replications, steps in sizes.items():
@@ -122,10 +124,8 @@ def report(cells, options):
             more = [time / warm[base] for time, (_, base) in zip(warm[2:], others, strict=True)]
             ratios.append([warm[0] / warm[1], *more])
             figures = *timing.compared(first, warm), *map("{:.1f}×".format, more)
-            timing.row(name, f"{replications}", f"{steps:,}", *figures)
-    print()
-    for (title, _), *column in zip([("Speed-up", 0), *others], *ratios, strict=True):
-        print(f"{title}: {timing.summary(column)}.")
+            table.row(name, f"{replications}", f"{steps:,}", *figures)
+    table.finish(dict(zip(["Speed-up", *dict(others)], np.transpose(ratios), strict=True)))
 
 
 def main():

@@ -1,17 +1,21 @@
 """Timing calls beside each other, and printing the tables."""
 
+import os
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 
+PAGE = Path("docs/benchmarks/speed.md")
+
 
 def parse(parser):
-    """The options, with a `clock`. It also prints what the figures will be for."""
+    """The options, with a `clock`."""
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    parser.add_argument("--write", action="store_true", help=f"put the table into {PAGE}")
     options = parser.parse_args()
     options.clock = time.process_time if options.cpu_time else time.perf_counter
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     return options
 
 
@@ -39,14 +43,31 @@ def compared(first, warm):
     return *times, f"{warm[0] / warm[1]:.1f}×", f"{first[1] / first[0]:.1f}×"
 
 
-def header(*titles):
-    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+class Table:
+    """Markdown that is printed as it grows. On the page it follows `<!-- name -->`."""
 
+    def __init__(self, name, options, *titles):
+        self._name, self._options, self._lines = name, options, []
+        self.row(*titles)
+        self._add("|---" * len(titles) + "|")
 
-def row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
+    def row(self, *cells):
+        self._add(f"| {' | '.join(cells)} |")
 
+    def finish(self, columns):
+        """Sum up the ratios of some titled columns, and say what they were measured on."""
+        self._add("")
+        for title, ratios in columns.items():
+            mean, least, most = np.exp(np.mean(np.log(ratios))), min(ratios), max(ratios)
+            self._add(f"{title}: geometric mean {mean:.2f}×, from {least:.2f}× to {most:.1f}×.")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        clock, device = "CPU" if self._options.cpu_time else "Wall", jax.devices()[0].device_kind
+        self._add(f"{clock} time, JAX {jax.__version__} on {device}, cores: {cores}.")
+        if self._options.write:
+            before, mark, after = PAGE.read_text().partition(f"<!-- {self._name} -->\n")
+            rest = after[after.index("<!-- end -->") :]
+            PAGE.write_text(before + mark + "\n".join([*self._lines, rest]))
 
-def summary(ratios):
-    mean = np.exp(np.mean(np.log(ratios)))
-    return f"geometric mean {mean:.2f}×, from {min(ratios):.2f}× to {max(ratios):.1f}×"
+    def _add(self, line):
+        self._lines.append(line)
+        print(line, flush=True)

@@ -17,7 +17,7 @@ from sajax.core import compiling
 from sajax.core.validation import GENERATOR
 from sajax.drivers.engine import draws, forms
 from sajax.drivers.engine.graph import Operation
-from sajax.drivers.engine.hints import Control, stored_in_order
+from sajax.drivers.engine.hints import Control
 from sajax.drivers.engine.primitives import BROADCASTING, HASHING, REARRANGING, SELF_CONTAINED
 
 _MOST_SHARED_TERMS = 2**10
@@ -110,8 +110,6 @@ class Batcher:
             is_apt = all(map(is_batch, args)) or math.prod(sizes) <= _MOST_SHARED_TERMS
             if is_apt and sizes[1] <= forms.MOST_WRITTEN_TERMS:
                 return [self._product(operation, *args)]
-        if kind == "gather" and self.axis:  # It comes with the batch first.
-            return jax.tree.map(stored_in_order, self._vmap(operation, args))
         return self._vmap(operation, args)
 
     def _form(self, operation: Operation) -> Any:
@@ -188,7 +186,7 @@ class Batcher:
             return self.reshaped(Batched(array) if batched else array, operation.shape)
 
         if operation.kind != "random_bits":
-            return Words(*map(result, draws.stored_together(high, low)))
+            return Words(result(high), result(low))
         if params["bit_width"] == 64:
             return result((high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64))
         # Stored, because one consumer that XLA cannot vectorise would slow down the whole hash.

@@ -5,6 +5,7 @@ They are read from the shapes and not timed, so that results never depend on a m
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from sajax.drivers.engine import forms
 from sajax.drivers.engine.graph import Name, Operation
@@ -32,13 +33,23 @@ def best_axis(gain: float, size: int) -> int:
 
 def is_best_alone(operations: Sequence[Operation], varying: set[Name]) -> bool:
     """Whether its work is in products of its own matrices, to which a batch would add nothing."""
-    terms = {True: 0, False: 0}
+    total = {True: 0, False: 0}
     for operation in operations:
         is_own = varying.issuperset(operation.inputs) and not operation.parts
         for each, rounds in _with_rounds([operation]):
-            if each.kind == "dot_general":
-                terms[is_own] += rounds * math.prod(forms.product_sizes(each.equation))
-    return terms[True] > max(_MOST_BATCHED_TERMS, 8 * terms[False])
+            total[is_own] += rounds * terms(each.equation)
+    return total[True] > max(_MOST_BATCHED_TERMS, 8 * total[False])
+
+
+def terms(equation: Any) -> int:
+    """The multiplications in a matrix product or a convolution, and 0 for anything else."""
+    if equation.primitive.name == "dot_general":
+        return equation.outvars[0].aval.size * forms.product_sizes(equation)[1]
+    if equation.primitive.name == "conv_general_dilated":
+        result, kernel = equation.outvars[0].aval, equation.invars[1].aval
+        channels = kernel.shape[equation.params["dimension_numbers"].rhs_spec[0]]
+        return result.size * kernel.size // max(channels, 1)
+    return 0
 
 
 def _with_rounds(
@@ -62,9 +73,9 @@ def _costs(operation: Operation) -> tuple[float, float]:
     size, row = math.prod(shape), next((n for n in reversed(shape) if n > 1), 1)
     if kind == "dot_general":
         rows, depth, columns = forms.product_sizes(operation.equation)
-        terms, moved = size * depth / LANES, sum(x.size for x in operation.operands)
-        last = 3 * terms if depth <= forms.MOST_WRITTEN_TERMS else terms + moved
-        return terms + size / max(rows, columns, 1) * _CALL_COST, last
+        sums, moved = size * depth / LANES, sum(x.size for x in operation.operands)
+        last = 3 * sums if depth <= forms.MOST_WRITTEN_TERMS else sums + moved
+        return sums + size / max(rows, columns, 1) * _CALL_COST, last
     if kind == "gather":  # Across a batch, each number is fetched by itself.
         return size / 2, size * 2
     if kind.startswith("scatter") and size >= LANES**2:  # The whole table is turned, and back.

@@ -14,7 +14,6 @@ from sajax.drivers.engine.primitives import CONTAINERS, SELF_CONTAINED
 
 T = TypeVar("T")
 
-_PARALLEL_SCALARS = 2**19
 _SMALL_MATRIX = 2**8
 
 
@@ -24,11 +23,6 @@ class Control(enum.Enum):
     NONE = "A caller's `vmap` will change the operations, so no loop can be made one kernel."
     KERNELS = "Small loops can be made one kernel, under a `jit` that has XLA's default options."
     OPTIONS = "XLA also has the `compiler_options`, and compiles small matrix products in place."
-
-    @classmethod
-    def for_own_jit(cls, scalars: int, threads: int) -> "Control":
-        """For steps on arrays of up to so many scalars. Large ones may gain from XLA's threads."""
-        return cls.OPTIONS if scalars < _PARALLEL_SCALARS or threads > 1 else cls.KERNELS
 
 
 def compiler_options(control: Control) -> dict[str, Any]:
@@ -54,11 +48,6 @@ def may_be_miscompiled(operation: Operation) -> bool:
     if operation.kind != "dot_general" or operation.operands[0].dtype != "float64":
         return False
     return any(x.ndim > 1 and x.size > _SMALL_MATRIX for x in operation.operands)
-
-
-def stored_in_order(array: jax.Array) -> jax.Array:
-    """Have an array computed into memory row by row. XLA might keep the order of its source."""
-    return compiling.stored(array.ravel()).reshape(array.shape)
 
 
 def as_one_kernel(loop: Callable[[Any], T], start: Any, control: Control) -> T:

@@ -25,6 +25,8 @@ _LARGE_TILE_SCALARS = 2**26
 _CPU_LEAST_TILE, _CPU_MOST_TILE_SCALARS = 32, 2**18
 # With less in a step than this, a second thread costs more than it brings.
 _THREAD_SCALARS = 32
+# An array, and a product, that take longer than it does to wake XLA's threads.
+_PARALLEL_SCALARS, _PARALLEL_TERMS = 2**19, 2**22
 # A call costs as much as hundreds of short steps, so one call serves many marks if they are small.
 _MOST_SLOTS, _CALL_BYTES = 16, 2**20
 
@@ -66,14 +68,14 @@ class Layout:
     """Each of `threads` calls gives every device of `mesh` the replications of a `tiling`.
 
     A call stops to record up to `slots` times. If `is_plain`, the steps are not rewritten,
-    though their oracle is if it `rewrites_oracle`. `step_scalars` is that of the `Profile`.
+    though their oracle is if it `rewrites_oracle`. `needs` are those of one replication.
     """
 
     tiling: Tiling
     threads: int
     mesh: jax.sharding.Mesh | None
     slots: int
-    step_scalars: int
+    needs: Profile
     is_plain: bool
     rewrites_oracle: bool
     is_on_cpu: bool
@@ -84,7 +86,10 @@ class Layout:
 
     @property
     def control(self) -> hints.Control:
-        return hints.Control.for_own_jit(self.tiling.tile * self.step_scalars, self.threads)
+        """Large work on one thread is left to XLA, which may share it out as in a plain loop."""
+        is_large = self.tiling.tile * self.needs.step_scalars >= _PARALLEL_SCALARS
+        is_large |= self.tiling.tile * self.needs.product_terms >= _PARALLEL_TERMS
+        return hints.Control.KERNELS if is_large and self.threads == 1 else hints.Control.OPTIONS
 
     @classmethod
     def choose(cls, program: Program, replications: int, plain: bool = False) -> "Layout":
@@ -96,7 +101,7 @@ class Layout:
         # Reordering a step would lose track of how the user has sharded its arrays.
         plain, is_bulky = plain or needs.is_sharded, program.plan.is_bulky
         is_barred = plain or not is_on_cpu or needs.calls_out or program.plan.differentiates
-        work = slots, needs.step_scalars, plain or is_bulky, is_bulky and not is_barred, is_on_cpu
+        work = slots, needs, plain or is_bulky, is_bulky and not is_barred, is_on_cpu
         is_placed = home != {jax.local_devices()[0]}
         # An oracle that calls Python would show the replications that only pad a layout.
         if replications == 1 or needs.calls_out or needs.is_sharded or is_placed:

@@ -23,6 +23,7 @@ class Profile:
 
     Attributes:
         step_scalars: The size of the widest array in a step.
+        product_terms: The multiplications in its largest matrix product or convolution.
         gain_of_lanes: What it gains to lay replications along the last axis.
         is_best_alone: Whether a batch of replications would be no faster than each by itself.
         skips_work: Whether it has a costly branch, which a batch takes if any member does.
@@ -32,6 +33,7 @@ class Profile:
     """
 
     step_scalars: int
+    product_terms: int
     gain_of_lanes: float
     is_best_alone: bool
     skips_work: bool
@@ -61,6 +63,7 @@ def _profile(
     move = stages_of(graph, carry).move
     return Profile(
         step_scalars=widest(graph.operations),
+        product_terms=max(map(costs.terms, equations(graph.operations)), default=0),
         gain_of_lanes=costs.gain_of_lanes(move),
         is_best_alone=costs.is_best_alone(move, graph.downstream(graph.inputs)),
         skips_work=jaxprs.guards(operation.equation for operation in move) > 0,
