@@ -13,7 +13,7 @@ from sajax.drivers.engine.primitives import HASHING, SELF_CONTAINED
 
 LANES = 16
 """The numbers in one vector."""
-_LEAST_GAIN, _MOST_BATCHED_TERMS = 1.25, 2**15
+_LEAST_GAIN, _MOST_BATCHED_TERMS, _FEW = 1.25, 2**15, 8
 _WHILE_ROUNDS, _HASH_COST, _CALL_COST = 8, 20, 30
 
 
@@ -31,14 +31,20 @@ def best_axis(gain: float, size: int) -> int:
     return -1 if gain * min(size / LANES, 1) > _LEAST_GAIN else 0
 
 
-def is_best_alone(operations: Sequence[Operation], varying: set[Name]) -> bool:
-    """Whether its work is in products of its own matrices, to which a batch would add nothing."""
+def most_alone(operations: Sequence[Operation], varying: set[Name]) -> float:
+    """The most replications that are done sooner one after another than as a batch.
+
+    A batch gains by a large matrix that all share, and adds nothing to large products of their own.
+    It slows small products down, unless it lies along the lanes.
+    """
     total = {True: 0, False: 0}
-    for operation in operations:
-        is_own = varying.issuperset(operation.inputs) and not operation.parts
-        for each, rounds in _with_rounds([operation]):
-            total[is_own] += rounds * terms(each.equation)
-    return total[True] > max(_MOST_BATCHED_TERMS, 8 * total[False])
+    for is_own, count in _products(operations, varying):
+        total[is_own] += count
+    if total[True] > max(_MOST_BATCHED_TERMS, 8 * total[False]):
+        return math.inf
+    if total[False] > _MOST_BATCHED_TERMS or not any(total.values()):
+        return 1
+    return min(_LEAST_GAIN * LANES / gain_of_lanes(operations), _FEW)
 
 
 def terms(equation: Any) -> int:
@@ -52,16 +58,30 @@ def terms(equation: Any) -> int:
     return 0
 
 
+def _products(operations: Sequence[Operation], varying: set[Name]) -> Iterator[tuple[bool, int]]:
+    """For each product, whether both factors vary, and its terms in all rounds."""
+    for operation in operations:
+        yield varying.issuperset(operation.inputs), terms(operation.equation)
+        for part in operation.parts:
+            pairs = zip(reversed(part.inputs), reversed(operation.inputs), strict=False)
+            sources = [inner for inner, outer in pairs if outer in varying]
+            sources += operation.scan_groups(part.inputs)[1] if operation.kind == "scan" else []
+            for is_own, count in _products(part.operations, part.downstream(sources)):
+                yield is_own, count * _rounds(operation)
+
+
+def _rounds(operation: Operation) -> int:
+    return _WHILE_ROUNDS if operation.kind == "while" else operation.equation.params.get("length", 1)
+
+
 def _with_rounds(
     operations: Sequence[Operation], rounds: int = 1
 ) -> Iterator[tuple[Operation, int]]:
     for operation in operations:
         if not operation.parts:
             yield operation, rounds
-        more = _WHILE_ROUNDS if operation.kind == "while" else 1
         for part in operation.parts:
-            length = operation.equation.params.get("length", more)
-            yield from _with_rounds(part.operations, rounds * length)
+            yield from _with_rounds(part.operations, rounds * _rounds(operation))
 
 
 def _costs(operation: Operation) -> tuple[float, float]:

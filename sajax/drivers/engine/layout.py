@@ -45,7 +45,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def for_cpu(cls, needs: Profile, share: int) -> "Tiling":
-        if needs.is_best_alone:
+        if share <= needs.most_alone:
             return cls(1, share)
         wanted = max(_CPU_TILE_SCALARS // needs.step_scalars, _CPU_LEAST_TILE)
         largest = min(wanted, _CPU_MOST_TILE_SCALARS // needs.step_scalars)

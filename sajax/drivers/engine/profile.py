@@ -25,7 +25,7 @@ class Profile:
         step_scalars: The size of the widest array in a step.
         product_terms: The multiplications in its largest matrix product or convolution.
         gain_of_lanes: What it gains to lay replications along the last axis.
-        is_best_alone: Whether a batch of replications would be no faster than each by itself.
+        most_alone: Up to how many replications a batch would be no faster than each by itself.
         skips_work: Whether it has a costly branch, which a batch takes if any member does.
         uses_threads: Whether steps hand batches to a library that spreads them over the cores.
         is_sharded: Whether the user has spread the parameters or the data over devices.
@@ -35,7 +35,7 @@ class Profile:
     step_scalars: int
     product_terms: int
     gain_of_lanes: float
-    is_best_alone: bool
+    most_alone: float
     skips_work: bool
     uses_threads: bool
     is_sharded: bool
@@ -65,7 +65,7 @@ def _profile(
         step_scalars=widest(graph.operations),
         product_terms=max(map(costs.terms, equations(graph.operations)), default=0),
         gain_of_lanes=costs.gain_of_lanes(move),
-        is_best_alone=costs.is_best_alone(move, graph.downstream(graph.inputs)),
+        most_alone=costs.most_alone(move, graph.downstream(graph.inputs)),
         skips_work=jaxprs.guards(operation.equation for operation in move) > 0,
         uses_threads=bool(_library_calls(graph)) and _batches_them(step, carry, key),
         is_sharded=_spans_devices(graph.constants),

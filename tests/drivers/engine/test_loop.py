@@ -9,6 +9,7 @@ from jax import random
 
 import sajax
 from sajax.drivers.engine import draws
+from sajax.drivers.engine.hints import Control
 from sajax.drivers.engine.layout import Layout
 from sajax.drivers.program import Program
 
@@ -148,6 +149,31 @@ def test_a_callback_runs_only_for_the_steps_that_are_taken():
 
     sajax.run(optax.sgd(0.5), operator, jnp.float32(0), KEY, steps=5)
     assert len(calls) == 5
+
+
+def layout_of(operator, start, replications):
+    return Layout.choose(Program(optax.sgd(0.1), operator, start, KEY), replications)
+
+
+def test_large_products_within_a_loop_are_taken_one_replication_at_a_time():
+    def recurrence(matrix_of):
+        def operator(x, key):
+            def cell(state, _):
+                return jnp.tanh(state @ matrix_of(x) + x), None
+
+            return jax.lax.scan(cell, jnp.zeros_like(x), length=20)[0]
+
+        return layout_of(operator, jnp.eye(16), 4096).tiling.tile
+
+    assert jax.default_backend() != "cpu" or recurrence(lambda x: x) == 1
+    assert recurrence(lambda x: np.eye(16, dtype=x.dtype)) > 1
+
+
+def test_large_products_are_left_to_the_threads_of_xla():
+    def control(side):
+        return layout_of(lambda x, key: x @ x, jnp.eye(side), 1).control
+
+    assert (control(64), control(256)) == (Control.OPTIONS, Control.KERNELS)
 
 
 def test_batched_factorisations_get_one_thread():
