@@ -71,7 +71,9 @@ def _products(operations: Sequence[Operation], varying: set[Name]) -> Iterator[t
 
 
 def _rounds(operation: Operation) -> int:
-    return _WHILE_ROUNDS if operation.kind == "while" else operation.equation.params.get("length", 1)
+    return (
+        _WHILE_ROUNDS if operation.kind == "while" else operation.equation.params.get("length", 1)
+    )
 
 
 def _with_rounds(

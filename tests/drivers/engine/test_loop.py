@@ -183,8 +183,7 @@ def test_batched_factorisations_get_one_thread():
         def operator(x, key):
             return decompose(jnp.outer(x, x)) + random.normal(key, x.shape)
 
-        start = jnp.ones(30)
-        return Layout.choose(Program(optax.sgd(0.1), operator, start, KEY), 64).threads
+        return layout_of(operator, jnp.ones(30), 64).threads
 
     assert threads(jnp.linalg.eigvalsh) == 1
     one_at_a_time = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigvalsh(matrix))

@@ -1,8 +1,11 @@
 """The steps of `solve` and `minimize` are left as they are, and only their oracle is rewritten."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax import lax, random
 
@@ -46,7 +49,8 @@ def test_it_gives_what_the_oracle_does_under_any_vmap(mapped):
 
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_long_step_has_only_its_oracle_rewritten(plain):
-    program = Program(sajax.adaptive_newton(), lambda x, key: x, jnp.ones(1), KEYS[0, 0])
+    program = Program(optax.sgd(0.1), lambda x, key: x, jnp.ones(1), KEYS[0, 0])
+    program.plan = dataclasses.replace(program.plan, is_bulky=True)
     layout = Layout.choose(program, 1, plain)
     assert layout.is_plain
     assert layout.rewrites_oracle == (not plain and jax.default_backend() == "cpu")
