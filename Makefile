@@ -3,15 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NOTEBOOKS ?= force
-PYTEST := -m pytest -q -n auto --dist loadfile
+PYTEST := -m pytest -q -n auto --dist loadgroup
 
-.PHONY: demo test test-float64 test-oldest test-newest lint docs package speed device peers
+.PHONY: demo test test-long test-float64 test-oldest test-newest lint docs package speed device peers
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/has-test
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not long"
+
+test-long: $(VENV)/has-test
+	$(BIN)/python $(PYTEST) -m long
 
 # With the code emitters that users get, which `conftest.py` otherwise trades for quicker ones.
 test-float64: $(VENV)/has-test

@@ -13,12 +13,14 @@ if tuple(map(int, version("jaxlib").split(".")[:2])) < (0, 11):
     os.environ.setdefault(
         "XLA_FLAGS",
         "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
-        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
+        "--xla_cpu_parallel_codegen_split_count=1",
     )
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 import jax
 import pytest
+
+from sajax.core import compiling
 
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -26,6 +28,46 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # JAX's caches hold millions of objects, which Python would scan again and again.
 gc.set_threshold(100_000, 20, 100)
+
+# These compile many programs and run each briefly. With no optimiser at all, LLVM takes two fifths
+# of the time, and the code takes several times as long.
+UNOPTIMISED = (
+    *("sajax/", "tests/test_docs", "tests/test_contract", "tests/test_costly", "tests/analysis/"),
+    *("tests/test_implicit", "tests/drivers/test_stored"),
+    "tests/test_markov_examples.py::test_solve",
+)
+_unoptimised_programs = {}
+
+# The files of a family share compiled programs, and so go to one worker. Any other file is its own.
+FAMILIES = {
+    "faults": ("tests/faults/", "tests/test_minimize"),
+    "manual": ("sajax/", "tests/test_docs"),
+    "drivers": ("tests/drivers/test_",),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.pluginmanager.hasplugin("xdist"):
+        return
+    for item in items:
+        families = (name for name, paths in FAMILIES.items() if item.nodeid.startswith(paths))
+        item.add_marker(pytest.mark.xdist_group(next(families, item.path.stem)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The two kinds of program are kept apart, so that no result depends on the order of tests."""
+    usual = compiling.cpu_options
+
+    def unoptimised(options=None):
+        return (found := usual(options)) and found | {"xla_backend_optimization_level": 0}
+
+    with pytest.MonkeyPatch.context() as patch:
+        if item.nodeid.startswith(UNOPTIMISED) and not jax.config.jax_enable_x64:
+            patch.setattr(compiling, "cpu_options", unoptimised)
+            patch.setattr(compiling, "_jitted", _unoptimised_programs)
+        return (yield)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -10,6 +10,7 @@ import optax
 import pytest
 
 import sajax
+from sajax.core import compiling
 from tests.catalogue import ADAPTIVE, LINEAR, METHODS, NEWTON, VALUE_METHODS
 
 STEPS, DIM, GAIN = 4, 3, 0.1
@@ -81,7 +82,7 @@ class Loop:
             self.traces += 1
             return step(method, oracle, *args)
 
-        self.step = jax.jit(counted)
+        self.step = jax.jit(counted, compiler_options=compiling.cpu_options())
 
     def __call__(self, optimizer, key):
         self.calls.clear()

@@ -25,7 +25,7 @@ def final_error(inputs):
 def test_the_gradient_matches_finite_differences_of_the_eager_run():
     with jax.enable_x64(True):
         inputs = jnp.array([0.5, 0.4, 1.0, 0.2])
-        value, gradient = jax.value_and_grad(final_error)(inputs)
+        value, gradient = jax.jit(jax.value_and_grad(final_error))(inputs)
         both_sides = inputs[None] + 1e-5 * jnp.vstack([jnp.eye(4), -jnp.eye(4)])
         above, below = jax.jit(jax.vmap(final_error))(both_sides).reshape(2, 4)
         np.testing.assert_allclose(gradient, (above - below) / 2e-5, rtol=1e-5)

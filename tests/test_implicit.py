@@ -16,9 +16,12 @@ from sajax.core import compiling
 from sajax.core.bounds import Box, as_box
 
 KEY = jax.random.key(0)
-jit = functools.partial(jax.jit, compiler_options=compiling.less_effort())
 # The derivative does not depend on the method, and this one compiles sooner.
 solve = functools.partial(sajax.solve, method="gradient")
+
+
+def jit(function):
+    return jax.jit(function, compiler_options=compiling.cpu_options(compiling.less_effort()))
 
 
 def normal(key, shape=()):

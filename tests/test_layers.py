@@ -34,12 +34,14 @@ def test_no_module_imports_from_a_higher_layer():
 
 def test_importing_loads_no_heavy_library_and_leaves_jax_as_it_was():
     script = """
-import sys, jax, optax
+import os, sys, jax, optax
 settings, modules = dict(jax.config.values), set(sys.modules)
 import sajax
 new = {name.partition(".")[0] for name in set(sys.modules) - modules}
 assert not new & {"matplotlib", "orbax", "pandas", "scipy", "tqdm"}, new
 assert all(jax.config.values[name] == value for name, value in settings.items())
 assert not jax.live_arrays()
+os.environ["MPLBACKEND"] = "agg"
+assert sajax.plot.slopes(sajax.analysis.Statistic(-1, 0.1, 8, 0)).lines  # It imports Matplotlib.
 """
     subprocess.run([sys.executable, "-c", script], check=True)

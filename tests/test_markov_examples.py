@@ -9,6 +9,7 @@ from experiments import one_pass
 from experiments import temporal_differences as chains
 
 
+@pytest.mark.long
 def test_intervals_hold_the_exact_values_of_td():
     exact = chains.exact_values()
     covered, unbounded, _ = chains.coverage(chains.td, exact, steps=100_000, replications=100)
@@ -16,6 +17,7 @@ def test_intervals_hold_the_exact_values_of_td():
     assert unbounded < 0.05
 
 
+@pytest.mark.long
 def test_q_learning_finds_the_exact_values():
     exact, options = chains.exact_action_values(), {"steps": 200_000, "oracle_state": 0, "marks": 0}
     optimizer = sajax.polyak_ruppert(sajax.power_schedule(6.0, 0.55, 100), "uniform")
@@ -23,6 +25,7 @@ def test_q_learning_finds_the_exact_values():
     np.testing.assert_allclose(result.solution, exact, atol=0.1)  # Four standard errors.
 
 
+@pytest.mark.long
 def test_gradient_correction_converges_on_bairds_example_where_td_diverges():
     plain, corrected = (chains.on_baird(x, steps=30_000, replications=4) for x in (False, True))
     assert chains.bellman_error(plain.params["slow"]).min() > 100
@@ -30,6 +33,7 @@ def test_gradient_correction_converges_on_bairds_example_where_td_diverges():
     assert chains.bellman_error(corrected.params["slow"]).max() < 0.05
 
 
+@pytest.mark.long
 def test_an_mcmc_kernel_as_the_state_gives_the_maximum_likelihood(lenient):
     from experiments import random_effects
 
@@ -72,14 +76,15 @@ def residual(x, key, row):
 def test_solve_takes_data_and_then_refuses_a_derivative():
     rows = np.random.default_rng(0).normal(5, 1, 2000)
 
-    def mean(data):
-        return sajax.solve(residual, 0.0, 0, data=data)
+    def mean(data, **options):
+        return sajax.solve(residual, 0.0, 0, data=data, **options)
 
     result = mean(iter(rows))
     assert (result.steps, bool(result.ok)) == (2000, True)
     assert abs(result.solution - rows.mean()) < 0.02  # The mean's own standard error.
     with pytest.raises(TypeError, match="no derivative"):
-        jax.eval_shape(jax.grad(lambda rows: mean(rows).solution), rows)
+        # The refusal does not depend on the method, and this one is traced sooner.
+        jax.eval_shape(jax.grad(lambda rows: mean(rows, method="gradient").solution), rows)
 
 
 @pytest.mark.parametrize(("budget", "by_data"), [(None, True), (44, True), (39, False)])
@@ -92,6 +97,6 @@ def test_solve_asks_for_more_batches_if_the_data_ended_it(budget, by_data):
     assert "budget" not in result.message
 
 
-def test_a_few_batches_vouch_for_no_zero():
+def test_solve_vouches_for_no_zero_on_a_few_batches():
     rows = np.random.default_rng(0).normal(0, 1, 10)
     assert sajax.solve(residual, 0.0, 0, data=iter(rows)).status is sajax.Status.UNSOLVED

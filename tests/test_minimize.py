@@ -245,7 +245,8 @@ def test_a_frozen_leaf_under_jit_and_vmap():
         start, mask = {"a": 0.0, "b": b, "c": None}, {"a": True, "b": False, "c": None}
         return sajax.minimize(f, start, 0, budget=200, mask=mask)
 
-    result = jax.jit(jax.vmap(solve))(jnp.array([1.0, 2.0]))
+    unoptimised = {"xla_backend_optimization_level": 0}  # It runs for far less than it compiles.
+    result = jax.jit(jax.vmap(solve), compiler_options=unoptimised)(jnp.array([1.0, 2.0]))
     np.testing.assert_allclose(result.solution["a"], [1, 2], atol=1e-2)
     jax.effects_barrier()
     assert sorted(map(float, calls)) == [1] * result.observations + [2] * result.observations

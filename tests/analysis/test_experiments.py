@@ -1,8 +1,6 @@
 """Comparisons and sweeps, and the plots of everything."""
 
 import dataclasses
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -207,12 +205,3 @@ def test_plots_name_what_they_take(comparison, ax):
         plot.errors(comparison.results["bowl"], ax=ax)
     with pytest.raises(ValueError, match="`theory`"):
         plot.errors(comparison.curves["bowl"], theory={"typo": -1}, ax=ax)
-
-
-def test_matplotlib_is_imported_by_the_first_plot():
-    script = (
-        "import os, sys, sajax; os.environ['MPLBACKEND'] = 'agg'\n"
-        "assert not {'matplotlib', 'pandas'} & set(sys.modules)\n"
-        "assert sajax.plot.slopes(sajax.analysis.Statistic(-1, 0.1, 8, 0)).lines"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -63,6 +63,7 @@ def test_the_interval_under_rare_penalties_holds_the_minimum_of_the_mean(budget)
     assert low[0] < 0.5 < high[0]
 
 
+@pytest.mark.long
 def test_a_key_that_decides_the_noise_does_no_harm():
     def f(w, key):
         z = jax.random.normal(key, (6,))
@@ -107,6 +108,7 @@ def test_equal_bounds_leave_the_other_interval_bounded():
     np.testing.assert_allclose([low[1], high[1]], 0.5)
 
 
+@pytest.mark.long
 def test_an_ill_conditioned_bowl_in_ten_dimensions():
     problem = suite.PROBLEMS["ellipsoid-10"]
     runs = [minimize(problem.observe, problem.x0, seed, 1500) for seed in range(3)]
@@ -114,6 +116,7 @@ def test_an_ill_conditioned_bowl_in_ten_dimensions():
     assert max(problem.regret(result.solution) for result in runs) < 0.03
 
 
+@pytest.mark.long
 def test_a_larger_budget_goes_on_from_a_smaller_and_gains():
     problem, regrets = applied.vqe(2, np.pi, ()), []
     for budget in (300, 1000):
@@ -130,6 +133,7 @@ def test_noise_that_spans_orders_of_magnitude():
     assert np.median(errors) < 25 / 100  # The start has 25.
 
 
+@pytest.mark.long
 def test_no_interval_is_bounded_round_the_wrong_part_of_a_curved_valley():
     problem = awkward.PROBLEMS["winding-valley-3"]
     for seed in range(3):
@@ -137,6 +141,7 @@ def test_no_interval_is_bounded_round_the_wrong_part_of_a_curved_valley():
         assert np.all((low < problem.x_min) & (problem.x_min < high))
 
 
+@pytest.mark.long
 def test_a_plain_bowl_in_ten_dimensions_has_an_interval():
     problem = suite.PROBLEMS["sphere-10"]
     runs = [minimize(problem.observe, problem.x0, seed, 1500) for seed in range(4)]

@@ -1,5 +1,7 @@
 """A result is right, or it says that it is not."""
 
+import bisect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -101,8 +103,8 @@ def test_one_replication_fails_alone(method):
         bowl = Bowl(sigma=1.0, upper=upper)
         return common.run(method, bowl, 0.0, steps=20, replications=8)
 
-    healthy = eight(np.inf)
-    one_failed = next(r for r in map(eight, np.linspace(2, 0, 400)) if not r.ok.all())
+    healthy, walls = eight(np.inf), np.linspace(2, 0, 400)
+    one_failed = eight(walls[bisect.bisect(walls, False, key=lambda x: not eight(x).ok.all())])
     ok = one_failed.ok
     assert ok.sum() == 7
     assert "1 of 8 met NaN" in str(one_failed)
