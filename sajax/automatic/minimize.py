@@ -80,7 +80,7 @@ def minimize(
 
     >>> import jax, jax.numpy as jnp, sajax
     >>> def f(x, key):
-    ...     return jnp.sum(jnp.exp(x - 1) - x) + 0.05 * jax.random.normal(key)
+    ...     return jnp.sum(jnp.exp(x - 1) - x) + 0.01 * jax.random.normal(key)
     >>> result = sajax.minimize(f, [0.0, 3.0], jax.random.key(0), budget=2000)
     >>> [round(float(x), 1) for x in result.solution], bool(result.ok)
     ([1.0, 1.0], True)

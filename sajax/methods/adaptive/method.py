@@ -167,9 +167,9 @@ def adaptive(
 
     >>> import jax, jax.numpy as jnp, sajax
     >>> def f(x, key):
-    ...     return jnp.sum(jnp.exp(x - 1) - x) + 0.05 * jax.random.normal(key)
-    >>> result = sajax.run(sajax.adaptive(), f, [0.0, 3.0], jax.random.key(0), budget=2000)
-    >>> bool(jnp.abs(result.solution - 1).max() < 0.05)
+    ...     return jnp.sum(jnp.exp(x) - x) + 0.01 * jax.random.normal(key)
+    >>> result = sajax.run(sajax.adaptive(), f, jnp.ones(2), jax.random.key(0), budget=2000)
+    >>> bool(jnp.abs(result.solution).max() < 0.01)
     True
     """
     budget = None if budget is None else validation.integer("budget", budget)
