@@ -31,7 +31,7 @@ def ending(result):
     return jax.device_get((result.params, result.solution, result.status, result.trace.values))
 
 
-def before_each_leg(action):
+def before_each_chunk(action):
     advance = Replicas.advance
 
     def patched(*arguments):
@@ -50,11 +50,11 @@ def several_hosts(folder, me):
     report = {}
     # The second host alone is slow, thinks that a save is due, and gets Ctrl-C.
     try:
-        with before_each_leg(lambda: me and signal.raise_signal(signal.SIGINT)):
+        with before_each_chunk(lambda: me and signal.raise_signal(signal.SIGINT)):
             run(MIDDLE, checkpoint=folder / "run")
     except KeyboardInterrupt as interrupt:
         report["interrupted"] = interrupt.result.steps
-    with before_each_leg(lambda: time.sleep(0.02 * me)):
+    with before_each_chunk(lambda: time.sleep(0.02 * me)):
         run(MIDDLE, checkpoint=folder / "run", checkpoint_interval=0 if me else 1e9)
     result = run(MIDDLE)
     report |= {"devices": len(result.params.sharding.device_set), "middle": ending(result)}

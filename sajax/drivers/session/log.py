@@ -23,7 +23,7 @@ class Kind(enum.IntEnum):
     SKIPPED = 4
 
 
-def as_rows(steps: Any, kind: Kind, seeds: Any, values: Any, points: np.ndarray) -> np.ndarray:
+def log_rows(steps: Any, kind: Kind, seeds: Any, values: Any, points: np.ndarray) -> np.ndarray:
     """A call whose value is None was skipped, whatever it was for, and gets NaN."""
     rows = np.empty((len(points), POINT.start + points.shape[1]))
     rows[:, STEP], rows[:, KIND], rows[:, SEED], rows[:, VALUE] = steps, kind, seeds, values

@@ -8,7 +8,7 @@ import numpy as np
 from sajax.core import trees
 from sajax.drivers.checkpoint.snapshot import HISTORY, Origin, Snapshot
 from sajax.drivers.loop import Records
-from sajax.drivers.session.log import KIND, NO_SEED, Kind, Log, as_rows
+from sajax.drivers.session.log import KIND, NO_SEED, Kind, Log, log_rows
 from sajax.drivers.session.runner import SimulatorRunner, steps_before
 from sajax.drivers.session.simulations import Request
 from sajax.drivers.session.stepper import SeededPoints
@@ -25,7 +25,7 @@ class RecordingRunner(SimulatorRunner):
         super().__init__(*arguments, **keywords)
         self._size = trees.size(self.stepper.shapes.params)
         self._sites: dict[str, np.ndarray] = {}
-        empty = as_rows(0, Kind.GIVEN, 0, (), np.zeros((0, self._size)))
+        empty = log_rows(0, Kind.GIVEN, 0, (), np.zeros((0, self._size)))
         self._at = self._at._replace(log=Log(empty))
 
     @property
@@ -42,7 +42,7 @@ class RecordingRunner(SimulatorRunner):
         """Record evaluations that were not asked for. `learn(state, params)` is the new state."""
         at = self._at
         carry = at.carry if learn is None else self.stepper.with_state(learn, at.carry)
-        log = at.log.plus(as_rows(at.steps, Kind.GIVEN, NO_SEED, values, rows))
+        log = at.log.plus(log_rows(at.steps, Kind.GIVEN, NO_SEED, values, rows))
         self._at = at._replace(carry=carry, log=log)
 
     def origin(self) -> Origin:
@@ -64,7 +64,7 @@ class RecordingRunner(SimulatorRunner):
     def _logged(self, values: list[Any]) -> Log:
         points, seeds = self.batch().take(slice(len(values)))
         steps = self.steps + np.arange(len(values)) // self.cost
-        return self._at.log.plus(as_rows(steps, Kind.SEARCH, seeds, values, points))
+        return self._at.log.plus(log_rows(steps, Kind.SEARCH, seeds, values, points))
 
     def _at_site(self, name: str, count: int) -> SeededPoints:
         seeds = self.stepper.seeds(self.plan.observations(steps_before(name)), count)
@@ -74,9 +74,9 @@ class RecordingRunner(SimulatorRunner):
         positions, values = map(np.array, zip(*sorted(self.known(name).items()), strict=True))
         if isinstance(name, int):
             points, seeds = self.batch().take((name - self.steps) * self.cost + positions)
-            return as_rows(name, Kind.SEARCH, seeds, values, points)
+            return log_rows(name, Kind.SEARCH, seeds, values, points)
         if name not in self._sites:
             nowhere = np.full((len(values), self._size), np.nan)
-            return as_rows(steps_before(name), Kind.UNUSED, NO_SEED, values, nowhere)
+            return log_rows(steps_before(name), Kind.UNUSED, NO_SEED, values, nowhere)
         points, seeds = self._at_site(name, positions[-1] + 1).take(positions)
-        return as_rows(steps_before(name), Kind.TRIAL, seeds, values, points)
+        return log_rows(steps_before(name), Kind.TRIAL, seeds, values, points)
