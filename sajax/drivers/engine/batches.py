@@ -186,7 +186,7 @@ class Batcher:
             return self.reshaped(Batched(array) if batched else array, operation.shape)
 
         if operation.kind != "random_bits":
-            return Words(result(high), result(low))
+            return Words(*map(result, draws.stored_together(high, low)))
         if params["bit_width"] == 64:
             return result((high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64))
         # Stored, because one consumer that XLA cannot vectorise would slow down the whole hash.

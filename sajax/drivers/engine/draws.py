@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import random
 
+from sajax.core import compiling
 from sajax.core.validation import GENERATOR
 from sajax.drivers.engine.graph import Operation
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_LEAST_STORED = 64
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 # M. Giles's polynomials for erfinv(x) / x, in w = -log(1 - x²): the ones that XLA uses.
@@ -36,6 +38,18 @@ def threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> tuple[jax.
             y = ((y << rotation) | (y >> (32 - rotation))) ^ x
         x, y = x + schedule[i % 3], y + schedule[(i + 1) % 3] + i
     return x, y
+
+
+def stored_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The two words of a hash, computed into memory in one pass. Each would repeat the hash.
+
+    In a loop that holds a single hash, a core works on several vectors at once.
+    """
+    if first.size < _LEAST_STORED:
+        return first, second
+    is_first = jax.lax.broadcasted_iota(jnp.int32, (*first.shape, 2), first.ndim) == 0
+    both = compiling.stored(jnp.where(is_first, first[..., None], second[..., None]))
+    return both[..., 0], both[..., 1]
 
 
 @jax.jit

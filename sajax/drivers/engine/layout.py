@@ -26,7 +26,7 @@ _CPU_LEAST_TILE, _CPU_MOST_TILE_SCALARS = 32, 2**18
 # With less in a step than this, a second thread costs more than it brings.
 _THREAD_SCALARS = 32
 # An array, and a product, that take longer than it does to wake XLA's threads.
-_PARALLEL_SCALARS, _PARALLEL_TERMS = 2**19, 2**22
+_PARALLEL_SCALARS, _PARALLEL_TERMS = 2**19, 2**24
 # A call costs as much as hundreds of short steps, so one call serves many marks if they are small.
 _MOST_SLOTS, _CALL_BYTES = 16, 2**20
 

@@ -173,7 +173,7 @@ def test_large_products_are_left_to_the_threads_of_xla():
     def control(side):
         return layout_of(lambda x, key: x @ x, jnp.eye(side), 1).control
 
-    assert (control(64), control(256)) == (Control.OPTIONS, Control.KERNELS)
+    assert (control(128), control(512)) == (Control.OPTIONS, Control.KERNELS)
 
 
 def test_batched_factorisations_get_one_thread():
