@@ -13,6 +13,7 @@ from scipy import stats
 
 import sajax
 from sajax import Reason, Status
+from sajax.methods.roots.candidate import Candidate
 
 RUNS, BUDGET, SHAPE = 48, 4000, 20
 ZERO, MIXING = np.array([300.0, -0.02]), np.array([[1.0, 0.0], [900.0, 100.0]])
@@ -25,6 +26,7 @@ def kinds(x, key):
     row = jnp.asarray(MIXING, float) @ draws.at[0].set(1)
     z = (20 + 4 * jax.random.cauchy(key) - x[0]) / jnp.exp(x[1])
     shape, rate = 1 + x
+    demands = jnp.array([2e4, 0.3]) + jnp.array([3e3, 0.1]) * draws
     wait = 100 * SHAPE * (1 - 1 / (9 * SHAPE) + draws[0] / (9 * SHAPE) ** 0.5) ** 3  # Nearly gamma.
     return {
         "Cauchy likelihood": jnp.stack([-2 * z / jnp.exp(x[1]), 1 - z**2]) / (1 + z**2),
@@ -32,6 +34,7 @@ def kinds(x, key):
         * jnp.stack([jax.lax.digamma(shape) - jnp.log(rate * wait), wait - shape / rate]),
         "unscaled regression": row * (row @ gap - 5 * draws[0]),
         "unscaled median": row * jnp.where(row @ gap > 5 * draws[0], 0.5, -0.5),
+        "unlike quantiles": (x > demands).astype(float) - jnp.array([0.95, 0.5]),
         "rotation": jnp.asarray(TURN, float) @ gap + draws,
         "wall": jnp.expm1(gap * jnp.array([0.05, 500.0])) + 0.1 * draws,
         "failures": gap
@@ -84,8 +87,10 @@ def test_comes_near_the_statistical_limit_and_knows_its_error(name):
     squares = np.sum(errors @ np.linalg.inv(limit) * errors, 1)
     assert np.median(squares) < 2.5 * stats.chi2.median(2)
     assert np.mean((np.asarray(low) < ZERO) & (np.asarray(high) > ZERO)) > 0.85
-    ratios = np.median(result.standard_errors, 0) ** 2 / np.diag(limit)
-    assert 0.8 < ratios.min() <= ratios.max() < 2.5
+    ratios = np.median(result.standard_errors, 0) / np.sqrt(np.diag(limit))
+    # A median's slope rests on about 20 jumps, so a third of its calls go on differences, and wide
+    # ones. Over 400 runs its ratio is 1.65, and the median of 48 has an error of 0.1.
+    assert 0.9 < ratios.min() <= ratios.max() < (1.85 if name == "unscaled median" else 1.5)
     variances = np.diagonal(result.covariance, axis1=1, axis2=2)
     np.testing.assert_allclose(variances, np.asarray(result.standard_errors) ** 2, rtol=1e-4)
 
@@ -103,19 +108,33 @@ def test_fits_a_likelihood_that_is_not_convex_or_has_a_narrow_valley(name, zero)
     assert np.isfinite(solved(name).solution).all()
 
 
+def test_finds_quantiles_in_unlike_units():
+    interval = solved("unlike quantiles").interval()
+    low, high = (np.asarray(end)[interval.bounded] for end in interval)
+    zero = [2e4 + 3e3 * stats.norm.ppf(0.95), 0.3]
+    assert interval.bounded.mean() > 0.6
+    assert np.mean((low < zero) & (zero < high)) > 0.83
+
+
+def test_differences_repeat_the_keys_that_stand_out_and_weigh_them_back():
+    """One observation of 20 has the size 100, and the others the floor of 2."""
+    whitened, streams = jnp.zeros((20, 1)).at[7].set(10), jnp.arange(20, dtype=jnp.int32)
+    start = Candidate.none(whitened)._replace(peak=jnp.array(100.0))
+    draw = functools.partial(start.after, whitened, streams, streams >= 0)
+    drawn = jax.vmap(draw)(jax.random.split(jax.random.key(0), 4000))
+    is_rare = np.asarray(drawn.choice) == 7 - 20
+    assert is_rare.mean() == pytest.approx(100 / 138, abs=0.025)
+    assert np.mean(is_rare * np.asarray(drawn.weight)) == pytest.approx(1 / 20, rel=0.04)
+
+
 def test_counts_the_calls_that_failed():
     assert np.mean(solved("failures").failures) == pytest.approx(0.2 * BUDGET, rel=0.05)
-
-
-@pytest.mark.xfail(reason="beside an exact equation, nearly a quarter of the runs find no zero")
-def test_mostly_solves_one_exact_equation_among_noisy_ones():
-    assert solved("exact equation").ok.mean() > 0.8
 
 
 @pytest.mark.parametrize(("name", "error"), [("exact equation", [0.1, 1e-4]), ("no noise", 1e-3)])
 def test_solves_equations_that_have_no_noise(name, error):
     result = solved(name)
-    assert result.ok.mean() > (0.8 if name == "no noise" else 0)
+    assert result.ok.mean() > 0.8
     assert (np.abs(np.asarray(result.solution)[result.ok] - ZERO) < error).all()
 
 

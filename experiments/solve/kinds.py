@@ -174,6 +174,30 @@ def newsvendor(means, levels):
     return Problem(oracle, 0 * means, -means * np.log1p(-levels), jacobian, noise)
 
 
+def service_levels(medians, spreads, levels):
+    """A quantile of each of several lognormal outputs."""
+
+    def oracle(x, key):
+        logs = jnp.asarray(spreads, x.dtype) * jax.random.normal(key, x.shape, x.dtype)
+        above = x > jnp.asarray(medians, x.dtype) * jnp.exp(logs)
+        return above.astype(x.dtype) - jnp.asarray(levels, x.dtype)
+
+    law = stats.lognorm(spreads, scale=medians)
+    zero = law.ppf(levels)
+    return Problem(oracle, 0 * zero, zero, np.diag(law.pdf(zero)), np.diag(levels * (1 - levels)))
+
+
+def normal_likelihood(mean, deviation):
+    """The likelihood equations of a normal law's mean and the log of its deviation."""
+
+    def oracle(x, key):
+        z = (mean + deviation * jax.random.normal(key, (), x.dtype) - x[0]) / jnp.exp(x[1])
+        return jnp.stack([-z / jnp.exp(x[1]), 1 - z**2])
+
+    information, zero = np.diag([deviation**-2, 2]), np.array([mean, np.log(deviation)])
+    return Problem(oracle, np.zeros(2), zero, information, information)
+
+
 def gumbel(location, scale):
     """The likelihood equations of a Gumbel law's location and the log of its scale."""
 

@@ -18,10 +18,12 @@ from experiments.solve.kinds import (
     huber,
     instrumented,
     newsvendor,
+    normal_likelihood,
     on_bounds,
     pareto_quantile,
     rescaled,
     saturating,
+    service_levels,
     student,
     table,
     unshared,
@@ -177,7 +179,7 @@ def fifth():
     }
 
 
-def held_out():
+def sixth():
     random, wine = np.random.RandomState(4), datasets.load_wine()
     strikes, (states, murders) = table("strikes"), table("statecrime")
     fitness, (votes, bills) = datasets.load_linnerud(), table("committee")
@@ -203,4 +205,29 @@ def held_out():
     }
 
 
-SETS = {each.__name__: each for each in (first, second, third, fourth, fifth, held_out)}
+def held_out():
+    random, diabetes = np.random.RandomState(5), datasets.load_diabetes(scaled=False)
+    regions = np.eye(8)[random.choice(8, 10000, p=[0.4, 0.25, 0.15, 0.1, 0.05, 0.03, 0.01, 0.01])]
+    area = random.lognormal(4.5, 0.5, 10000)
+    prices = area * (3000 + 600 * random.standard_normal(10000)) + regions @ (2e4 * np.arange(8))
+    visitors = np.c_[random.rand(20000) < 0.5, random.exponential(200, 20000), random.rand(20000)]
+    clicked = random.rand(20000) < 1 / (1 + np.exp(3.5 - visitors @ [0.2, 0.002, -0.5]))
+    costs, rivals = random.uniform(10, 40, 7), 0.02 * (np.eye(7) + 1)
+    return {
+        "scotland-raw-8": regression(*table("scotland"), *LINEAR),
+        "house-prices-9": regression(np.c_[area, regions[:, 1:]], prices, *LINEAR),
+        "clicks-logistic-4": regression(visitors, clicked, *LOGISTIC),
+        "diabetes-poisson-5": regression(
+            diabetes.data[:, :4], diabetes.target, *POISSON, guess=np.array([5.0, 0, 0, 0, 0])
+        ),
+        "service-levels-4": service_levels(
+            np.array([0.02, 3.0, 450, 8e4]),
+            np.array([0.8, 0.3, 1.0, 0.2]),
+            np.array([0.9, 0.5, 0.95, 0.1]),
+        ),
+        "normal-likelihood-2": normal_likelihood(170.0, 9.0),
+        "cournot-7": linear(rivals, np.linalg.solve(rivals, 200 - costs), 15.0),
+    }
+
+
+SETS = {each.__name__: each for each in (first, second, third, fourth, fifth, sixth, held_out)}

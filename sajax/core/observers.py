@@ -57,6 +57,9 @@ class Probes:
             in float64 where JAX and their source have that. Otherwise they may all be shifted.
         in_order: Whether the streams never fall along the grid, and each is a new observation. An
             oracle's state then moves on with each stream, and not once for them all.
+        earlier: The key of a stream -k, which repeats the noise of the kth stream before this
+            step's first. Each step counts for as many streams as it has points. An oracle with a
+            state gets new noise instead, as its chain must not repeat itself.
     """
 
     shape: tuple[int, int]
@@ -65,6 +68,7 @@ class Probes:
     key: jax.Array
     absolute: bool = False
     in_order: bool = False
+    earlier: jax.Array | None = None
 
     def __post_init__(self) -> None:
         if self.shape[0] * self.shape[1] >= 2**31:
@@ -79,7 +83,11 @@ class Probes:
 
     def observe(self, oracle: Oracle) -> Any:
         """Stack `oracle(point, key)` over the grid, with the key of each point's stream."""
-        return self.map(lambda point, stream: oracle(point, jax.random.fold_in(self.key, stream)))
+        return self.map(lambda point, stream: oracle(point, self._key_of(stream)))
+
+    def _key_of(self, stream: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(self.key, stream)
+        return key if self.earlier is None else jax.lax.select(stream < 0, self.earlier, key)
 
     def map(self, visit: Callable[[Params, jax.Array], Any]) -> Any:
         """Stack `visit(point, stream)` over the grid, in bounded memory."""

@@ -2,8 +2,8 @@
 
 `newton` is the transform for up to a few hundred coordinates. It observes in rounds (`search`),
 judges each (`verdict`) and pools them (`pool`). From them come the noise (`moments`, `metric`),
-`differences` (`frame`, `bends`) and a `jacobian`. From those come a `step`, which is searched along
-if it is long (`line`), and a `report`. A search that is stuck begins again (`attempt`).
+`differences` (`frame`, `bends`, `candidate`) and a `jacobian`. From those come a `step`, which is
+searched along if it is long (`line`), and a `report`. A stuck search begins again (`attempt`).
 `gradient` is the transform whose cost is linear. docs/solve.md explains both.
 """
 

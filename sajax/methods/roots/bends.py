@@ -92,6 +92,7 @@ class Bends(NamedTuple):
         """With more differences, whose probes had the lengths `spans`."""
         direction = seen.halved[0]
         whiten = jnp.sign(jnp.diag(metric.whiten))[:, None] * metric.whiten  # QR's signs vary.
+        whiten *= seen.weight
         change = whiten @ seen.changes[:, direction]
         gap = 2 * whiten @ seen.halfway - change
         new = Gaps(jnp.ones((), gap.dtype), change, gap, gap @ gap)

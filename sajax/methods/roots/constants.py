@@ -13,6 +13,8 @@ bias of a width against the noise of an operator that jumps."""
 WIDENING = (4.0, 1.25)
 """The most that a width grows in a step: the first if it sees a change or the search is lost, and
 else the second, as a rare feature or a jump may just not have come up."""
+LISTENING = 20
+"""The most differences that a first move waits for an equation to answer. Widths grow by 10¹²."""
 WIDEST = 1e3
 """Of a coordinate's size, or of 1, unless the search is lost. A flat direction stops there."""
 WALL = 20.0
@@ -34,6 +36,11 @@ RESOLUTION = 64.0
 """The narrowest width, in spacings of the floats."""
 
 # The Jacobian.
+STANDS_OUT = (2.0, 1e4)
+"""A key's chance of being taken for differences goes by the mean square of its observation, in
+units of the noise, within these limits. Normal noise seldom passes the first."""
+HEAVY = 10.0
+"""Keys are chosen so only after one has passed this. Until then each difference takes a new key."""
 GROUPS = 3
 """Separate means, whose disagreement gives the error. Odd, so that each gets both signs."""
 SHARE = (0.04, 0.33)
@@ -43,6 +50,8 @@ ROUGH = 0.3
 """With more than this share of noise in its squares, an inverse of the Jacobian is no guide."""
 PRIOR_ERROR = 0.3
 """The least squared relative error of the noise's covariance as a guess at the Jacobian."""
+UNLIKE = 100.0
+"""Each direction gets its own multiple of that covariance if one is this many times the common."""
 FADING = 0.75
 """What a round leaves of the weight of earlier differences, which were wider and further off."""
 LINEAR = 1e-3
@@ -64,6 +73,9 @@ from a false alarm."""
 ROUND = (1 / 32, 1 / 3)
 """A round lasts for at least the first share of the steps so far, so that rare events and slow
 noise show in the end. Near the zero it adds the second share to the pool."""
+EXACT = 1e-7
+"""An equation with no noise may join the pool once it is solved to about this share of the point.
+Chasing it to the last bit of a float64 would narrow the widths until the others showed no slope."""
 REACH = 4.0
 """The longest first try, in widths: a little more than the 1 / RESPONSE of a whole Newton step."""
 NEAR = (2.0, 50.0)

@@ -23,6 +23,7 @@ class Differences(NamedTuple):
         halfway: The change across the first half of one probe.
         halved: The direction of that probe, and 0 if it went forwards or else 1.
         base: The observation at the round's point.
+        weight: It makes up for how the key was chosen.
     """
 
     offsets: jax.Array
@@ -31,6 +32,7 @@ class Differences(NamedTuple):
     halfway: jax.Array
     halved: tuple[jax.Array, jax.Array]
     base: jax.Array
+    weight: jax.Array
 
     def jacobian(self) -> jax.Array:
         """That of this key. As all columns share it, it is the same in any linear coordinates."""
@@ -69,7 +71,8 @@ class Responses(NamedTuple):
         ones, products = jnp.ones_like(spans), seen.changes * jnp.diag(seen.offsets)[None]
         base, unshared = (jnp.outer(jnp.abs(each), ones) for each in (seen.base, seen.unshared))
         still = jnp.where(seen.changes.any(0), 0, ones)
-        return cls(ones, spans, spans**2, still, jnp.abs(seen.changes), products, base, unshared)
+        sums = cls(ones, spans, spans**2, still, jnp.abs(seen.changes), products, base, unshared)
+        return sums.faded(seen.weight)
 
     def faded(self, share: jax.Array) -> "Responses":
         def fade(sums: jax.Array) -> jax.Array:

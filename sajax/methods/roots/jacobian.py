@@ -70,7 +70,7 @@ class Shrinkage(NamedTuple):
     far as its own error explains their gap, in the manner of Ledoit and Wolf.
 
     Attributes:
-        multiple: The best one.
+        multiple: The best one, with an entry for each direction.
         trust: Its weight, which is 1 if the Jacobian is too rough to be inverted.
         supported: Whether the differences show that the multiple is more than chance.
     """
@@ -107,7 +107,10 @@ class Shrinkage(NamedTuple):
         rough = few | descends | (roughness > constants.ROUGH * dim)
         # Unless the differences clearly say otherwise, the operator is taken to be monotone.
         supported = dim * agreement > jnp.minimum(0.4 * dim**2, 4)
-        least = jnp.sqrt(ratio(squares.sum(), jnp.sum(prior**2))) / 2
+        sizes = jnp.sum(prior**2, 0)
+        common, own = jnp.sqrt(ratio(squares.sum(), sizes.sum())), jnp.sqrt(ratio(squares, sizes))
+        # Coordinates in unlike units share no multiple. The best one is that of the flattest.
+        least = jnp.where(own.max() > constants.UNLIKE * common, own, common) / 2
         safe = jnp.maximum(jnp.abs(multiple), least)
         safe = jnp.where((multiple < 0) & supported & ~descends, -safe, safe)
         return cls(unit * jnp.where(rough, safe, multiple), jnp.where(rough, 1, trust), supported)
@@ -165,8 +168,9 @@ class Inverse(NamedTuple):
         trust = shrinkage.trust
         # The inverse of a sample's covariance is too large, by about 1 + d / n.
         multiple = trust * shrinkage.multiple * (1 + trust * dim / jnp.maximum(seen.count, 1))
-        responses = (1 - trust) * mean + multiple * prior
-        guess = (multiple * metric.root.T) @ metric.root
+        prior *= multiple[None]
+        responses = (1 - trust) * mean + prior
+        guess = metric.root.T @ prior @ invert_upper(basis + jnp.diag(~free).astype(basis.dtype))
         jacobian = (1 - trust) * jnp.tensordot(shares, slopes.means, 1) + guess
 
         rounding = (8 * float(jnp.finfo(basis.dtype).eps)) ** 2 * jnp.sum(responses**2, 0)

@@ -69,12 +69,14 @@ class Moments(NamedTuple):
         """Add the valid rows of `values`, which were observed at this round's `point`."""
         added = jnp.sum(valid, dtype=values.dtype)
         count = self.count + added
-        gaps = jnp.where(valid[:, None], values - self.mean[None], 0)
+        # Gaps from an observation, so that an equation with no noise gets none from rounding.
+        level = jnp.where((self.count == 0) & (added > 0), values[jnp.argmax(valid)], self.mean)
+        gaps = jnp.where(valid[:, None], values - level[None], 0)
         shift = ratio(gaps.sum(0), added)
         deviations = jnp.where(valid[:, None], gaps - shift[None], 0)
         between = jnp.sqrt(ratio(self.count, count) * added) * shift
         root = root_of(self.root, deviations, between)
-        mean = self.mean + ratio(added, count) * shift
+        mean = level + ratio(added, count) * shift
         sizes = jnp.where(valid[:, None], jnp.abs(values) - self.size[None], 0)
         size = self.size + ratio(sizes.sum(0), count)
         return Moments(count, point, mean, size, root, jnp.maximum(count - 1, 0))

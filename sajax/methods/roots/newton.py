@@ -12,7 +12,7 @@ from sajax.core.bounds import Bounds, Box, as_box
 from sajax.core.coordinates import FreeCoordinates
 from sajax.core.health import Status, code_if
 from sajax.core.masks import Mask, as_mask
-from sajax.core.observers import Probes, observer_from, step_key
+from sajax.core.observers import Probes, observer_from, spare_key, step_key
 from sajax.core.types import Params, Transform, as_transform, pytree, static
 from sajax.intervals.interface import Margin
 from sajax.methods.roots import constants
@@ -112,12 +112,14 @@ class _Newton:
         points, streams, halved = _design(state.search, x, space)
         if self.single:
             points, streams = points[: dim + 3], jnp.zeros(dim + 3, jnp.int32)
+        back, repeated = jnp.divmod(streams[0], len(points))
         probes = Probes(
             (1, len(points)),
             lambda _, index: space.point(points[index]),
             lambda _, index: streams[index],
             step_key(key, state.count),
             in_order=True,
+            earlier=jax.random.fold_in(step_key(key, state.count + back), repeated),
         )
         observed = observer_from(extra_args, "operator_fn").operators(probes)
         values = jax.vmap(space.ravel)(jax.tree.map(lambda leaf: leaf[0], observed))
@@ -132,11 +134,12 @@ class _Newton:
             base=values[0],
             halfway=values[dim + 2] - values[0],
             halved=halved,
+            weight=jnp.where(streams[0] < 0, state.search.candidate.weight, 1),
         )
-        plain = (streams > 0).at[0].set(True)
+        plain = (streams > 0).at[0].set(streams[0] == 0)
         with jax.default_matmul_precision("highest"):
             search, point, report, found = state.search.advance(
-                x, values, plain, differences, limits
+                x, values, streams, plain, differences, limits, spare_key(probes.key)
             )
         code = jnp.where(
             (report.count == 0) & (search.line.length == 0),
@@ -163,7 +166,8 @@ def _design(
     """A step's points, their streams, which never fall, and which probe is halved.
 
     With differences, the first stream has `x`, a probe for each direction, a point next to `x`, and
-    one halfway to a probe. Every other point is `x`, with a stream of its own.
+    one halfway to a probe. Every other point is `x`, with a stream of its own. The first stream is
+    negative if it repeats an earlier one.
     """
     limits, dim, cost = space.limits, x.size, step_cost(x.size)
     probes = search.frame.offsets(x, limits, forwards=search.turn % 2 == 0).T
@@ -174,8 +178,9 @@ def _design(
     offsets = jnp.pad(jnp.vstack([probes, beside, halfway]), ((1, cost - dim - 3), (0, 0)))
     offsets = jnp.where(search.wants_differences, offsets, 0)
     points = jax.vmap(lambda offset: space.rounded(limits.clip(x + offset)))(offsets)
-    shared = jnp.where(search.wants_differences, jnp.int32(dim + 2), 0)
-    return points, jnp.maximum(jnp.arange(cost, dtype=jnp.int32) - shared, 0), (suspect, sign)
+    streams = jnp.arange(cost, dtype=jnp.int32)
+    is_shared = search.wants_differences & (streams < dim + 3)
+    return points, jnp.where(is_shared, search.candidate.choice, streams), (suspect, sign)
 
 
 def _as_trees(report: Report, space: FreeCoordinates) -> Report:

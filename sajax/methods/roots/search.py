@@ -14,6 +14,7 @@ import optax
 
 from sajax.core.coordinates import Limits
 from sajax.methods.roots import constants
+from sajax.methods.roots.candidate import Candidate
 from sajax.methods.roots.differences import Differences
 from sajax.methods.roots.frame import DifferenceFrame, resolution
 from sajax.methods.roots.jacobian import Inverse, Slopes
@@ -67,6 +68,7 @@ class NewtonSearch(NamedTuple):
         turn: How many Jacobians were measured.
         round: The steps of this round, and `here` what they observed.
         earlier: Those of the rounds in the `pool`.
+        candidate: The observation whose key the next differences may repeat.
         line: The move that led to this round's point.
         side: For each coordinate, -1 or 1 if its lower or upper bound holds it, and else 0.
         least: The fewest observations that this round may have.
@@ -83,6 +85,7 @@ class NewtonSearch(NamedTuple):
     pool: Pool
     batches: Batches
     frame: DifferenceFrame
+    candidate: Candidate
     line: Line
     hints: Hints
     side: jax.Array
@@ -104,6 +107,7 @@ class NewtonSearch(NamedTuple):
             pool=Pool.empty(x),
             batches=Batches.empty(x),
             frame=DifferenceFrame.start(x, limits),
+            candidate=Candidate.none(x),
             line=Line.start(LineOrigin(x, zeros, zero, zeros, zeros, ~yes), zeros, zero),
             hints=Hints(zeros, jnp.diag(zeros), zero, yes, yes),
             side=(limits.lower == limits.upper).astype(x.dtype),
@@ -129,9 +133,11 @@ class NewtonSearch(NamedTuple):
         self,
         x: jax.Array,
         values: jax.Array,
+        streams: jax.Array,
         plain: jax.Array,
         differences: Differences,
         limits: Limits,
+        key: jax.Array,
     ) -> tuple["NewtonSearch", jax.Array, Report, jax.Array]:
         """Take in a step's `values`, of which the `plain` ones are independent and at `x`.
 
@@ -170,17 +176,19 @@ class NewtonSearch(NamedTuple):
         wander = (
             row_lengths(step.weights @ pooled.noise.T) + jnp.abs(x - self.line.origin.point) / 8
         )
-        rounding = resolution(x, limits) * jnp.sqrt(here.count) / 8
+        rounding = jnp.maximum(resolution(x, limits) / 8, constants.EXACT * jnp.abs(x))
+        rounding *= jnp.sqrt(here.count)
         # Slopes that were seen elsewhere must not excuse an equation that is flat here.
         is_flat = (search.round.slopes.weight > 0) & ~search.round.slopes.size.any(1)
+        listens = verdict.is_far & search._is_deaf(slopes, free)
         hints = Hints(
             floor=jnp.where(is_flat, 0, jnp.abs(inverse.jacobian) @ (wander / 10 + rounding)),
-            guess=inverse.guess,
+            guess=jnp.where(listens, 0, inverse.guess),
             error=inverse.error,
-            waiting=verdict.is_far & ~ready,
-            lost=(verdict.is_far & ~explained) | ~inverse.jacobian.any(),
+            waiting=listens | (verdict.is_far & ~ready),
+            lost=listens | (verdict.is_far & ~explained) | ~inverse.jacobian.any(),
         )
-        ends = search._ends(verdict, ready, is_sure, (step.side == self.side).all())
+        ends = ~listens & search._ends(verdict, ready, is_sure, (step.side == self.side).all())
         search = search._replace(hints=hints, side=step.side)
         moved = search._next_round(verdict, seen, slopes, metric, inverse, step)
 
@@ -192,6 +200,9 @@ class NewtonSearch(NamedTuple):
             steps=search.round.steps,
         )
         search = where(redirected, self._redirected(line), where(ends, moved, search))
+        candidate = where(self.wants_differences, self.candidate.next(), self.candidate)
+        whitened = (values - here.mean[None]) @ metric.whiten.T
+        search = search._replace(candidate=candidate.after(whitened, streams, valid, key))
         point = jnp.where(redirected | ends, limits.clip(search.line.point()), x)
         solution = jnp.where(verdict.is_far, x, step.target)
         report = report._replace(solution=jnp.where(redirected, line.origin.point, solution))
@@ -216,7 +227,8 @@ class NewtonSearch(NamedTuple):
         jacobian, slopes = seen.jacobian(), self.round.slopes
         at_wall = self.frame.at_wall(seen, metric, resolution(x, limits))
         usable = ~at_wall.any() & jnp.isfinite(jacobian).all()
-        slopes = where(usable, slopes.merge(Slopes.one(jacobian, self.turn)), slopes)
+        new = Slopes.one(jacobian, self.turn).faded(seen.weight)
+        slopes = where(usable, slopes.merge(new), slopes)
         frame = self.frame.after(seen, metric, self.hints.guess, self.hints.lost, x, limits)
         was_bent = (frame.bends.ceilings < self.frame.bends.ceilings).any()
         kept = jnp.where(was_bent, constants.BIASED, jnp.ones_like(self.steps))
@@ -226,6 +238,16 @@ class NewtonSearch(NamedTuple):
             earlier=self.earlier._replace(slopes=self.earlier.slopes.faded(kept)),
             frame=frame,
         )
+
+    def _is_deaf(self, slopes: Slopes, free: jax.Array) -> jax.Array:
+        """Whether an equation that is clearly not 0 has yet to answer any probe.
+
+        Then some width is far too narrow, and a move would throw the other coordinates away.
+        """
+        here, was_met = self.here, self.frame.responses.base.any(1)
+        is_off = jnp.abs(here.mean) * jnp.sqrt(here.count) > 3 * row_lengths(here.noise.T)
+        is_deaf = free & is_off & was_met & ~slopes.size.any(1)
+        return is_deaf.any() & (self.turn < constants.LISTENING)
 
     def _ends(
         self, verdict: Verdict, ready: jax.Array, is_sure: jax.Array, same_bounds: jax.Array
@@ -250,10 +272,13 @@ class NewtonSearch(NamedTuple):
     ) -> "NewtonSearch":
         count, free = self.here.count, step.weights.any(1)
         in_widths = invert_upper(self.frame.directions) / self.frame.tried[:, None]
+        # Noise alone spans many widths of a rare feature, and that must not pass for distance.
+        scatter = jnp.median(row_lengths(in_widths @ step.weights @ seen.noise.T))
+        unit = jnp.minimum(ratio(2.0, scatter, 1.0), constants.RESPONSE)
 
         def squared_distance(point: jax.Array) -> jax.Array:
             # The widths tell of a plateau, across which the Jacobian sees no distance.
-            widths = constants.RESPONSE * in_widths @ (gap := point - step.target)
+            widths = unit * in_widths @ (gap := point - step.target)
             return jnp.maximum(metric.square(inverse.jacobian @ gap), jnp.sum(widths**2))
 
         empty = Pool.empty(step.base)
