@@ -44,8 +44,9 @@ class Tiling(NamedTuple):
         return cls(math.ceil(share / tiles), tiles)
 
     @classmethod
-    def for_cpu(cls, needs: Profile, share: int) -> "Tiling":
-        if share <= needs.most_alone:
+    def for_cpu(cls, needs: Profile, share: int, is_plain: bool = False) -> "Tiling":
+        # A plain step dispatches each operation, and a batch shares that cost.
+        if (math.inf if is_plain else share) <= needs.most_alone:
             return cls(1, share)
         wanted = max(_CPU_TILE_SCALARS // needs.step_scalars, _CPU_LEAST_TILE)
         largest = min(wanted, _CPU_MOST_TILE_SCALARS // needs.step_scalars)
@@ -118,7 +119,7 @@ class Layout:
             threads = max(threads, 1)
         share = math.ceil(replications / (threads * len(devices)))
         if is_on_cpu:
-            return cls(Tiling.for_cpu(needs, share), threads, mesh, *work)
+            return cls(Tiling.for_cpu(needs, share, plain or is_bulky), threads, mesh, *work)
         return cls(Tiling.within(share, _LARGE_TILE_SCALARS // needs.step_scalars), 1, mesh, *work)
 
 

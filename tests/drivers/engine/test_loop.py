@@ -10,7 +10,8 @@ from jax import random
 import sajax
 from sajax.drivers.engine import draws
 from sajax.drivers.engine.hints import Control
-from sajax.drivers.engine.layout import Layout
+from sajax.drivers.engine.layout import Layout, Tiling
+from sajax.drivers.engine.profile import profile
 from sajax.drivers.program import Program
 
 KEY = random.key(3)
@@ -167,6 +168,13 @@ def test_large_products_within_a_loop_are_taken_one_replication_at_a_time():
 
     assert jax.default_backend() != "cpu" or recurrence(lambda x: x) == 1
     assert recurrence(lambda x: np.eye(16, dtype=x.dtype)) > 1
+
+
+def test_a_few_small_products_are_taken_one_at_a_time_unless_the_steps_are_plain():
+    program = Program(optax.sgd(0.1), lambda x, key: jnp.outer(x, x) @ x, jnp.ones(64), KEY)
+    needs = profile(program)
+    tiles = [Tiling.for_cpu(needs, *case).tile for case in [(3, False), (3, True), (32, False)]]
+    assert tiles == [1, 3, 32]
 
 
 def test_large_products_are_left_to_the_threads_of_xla():
