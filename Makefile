@@ -42,16 +42,17 @@ docs: $(VENV)/has-dev
 package: $(VENV)/has-dev
 	$(BIN)/python tests/installed.py
 
+# `make speed OPTIONS=--write` also puts the tables into docs/benchmarks/speed.md.
 speed: $(VENV)/has-speed
-	$(BIN)/python -m experiments.speed.realistic --jit
-	$(BIN)/python -m experiments.speed.realistic --unseen
-	$(BIN)/python -m experiments.speed.cells
+	$(BIN)/python -m experiments.speed.realistic --unseen $(OPTIONS)
+	$(BIN)/python -m experiments.speed.realistic $(OPTIONS)
+	$(BIN)/python -m experiments.speed.cells $(OPTIONS)
 
 # On whatever device JAX finds. For a GPU: `make device VENV=.venv-gpu PINS="'jax[cuda13]'"`.
 device: $(VENV)/has-test
 	JAX_DEFAULT_MATMUL_PRECISION=highest $(BIN)/python -m pytest -q \
 		tests/drivers/engine tests/drivers/test_run.py tests/drivers/test_session.py
-	$(BIN)/python -m experiments.speed.realistic --jit
+	$(BIN)/python -m experiments.speed.realistic --unseen --drivers
 
 # The environment for the experiments that run other libraries.
 peers:

@@ -1,6 +1,7 @@
 """Oracles of the kinds that users bring, written as they would write them.
 
-Each function makes a `Problem`. The engine was tuned on those of `TUNED`, and on none of `UNSEEN`.
+Each function makes a `Problem`. The engine was tuned on those of `TUNED`. Those of `UNSEEN` came
+later, and have changed only which replications are taken one at a time.
 """
 
 import itertools

@@ -99,21 +99,20 @@ def with_sajax(problem, replications, steps):
 
 
 def measure(problem, replications, steps, options):
-    """The first and the warm times: by hand, of `run`, and of the other drivers asked for."""
+    """The first and the warm times: by hand, of `run`, and perhaps of the other drivers."""
     key, data = jax.random.key(0), problem.data and problem.data(steps)
     ours = with_sajax(problem, replications, steps)
-    functions = [by_hand(problem, replications, steps), ours] + [jax.jit(ours)] * options.jit
-    if options.loop:
-        functions.append(in_a_scan(method_for(problem), problem, replications, steps))
+    functions = [by_hand(problem, replications, steps), ours]
+    if options.drivers:
+        functions += [jax.jit(ours), in_a_scan(method_for(problem), problem, replications, steps)]
     return timing.first_and_warm([lambda f=f: f(key, data) for f in functions], options.clock)
 
 
 def report(cells, options):
     titles = "Oracle", "Replications", "Steps", "By hand", "`run`", "Speed-up", "First result"
     # The title of each further column, and the call with which it is compared.
-    others = [("`jit(run)` over `run`", 1)] * options.jit
-    others += [("Own loop over by hand", 0)] * options.loop
-    block = "unseen" if options.unseen else "tuned"
+    others = [("`jit(run)` over `run`", 1), ("Own loop over by hand", 0)] * options.drivers
+    block = "drivers" if options.drivers else "unseen" if options.unseen else "tuned"
     table = timing.Table(block, options, *titles, *(title for title, _ in others))
     ratios = []
     for name, (make, sizes) in cells.items():
@@ -132,8 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only these cells, such as logistic or /1/")
     parser.add_argument("--unseen", action="store_true", help="the oracles that were held out")
-    parser.add_argument("--jit", action="store_true", help="time `jit(run)` too")
-    parser.add_argument("--loop", action="store_true", help="and sajax's transform in a `scan`")
+    parser.add_argument("--drivers", action="store_true", help="also `jit(run)` and a plain loop")
     options = timing.parse(parser)
     report(oracles.UNSEEN if options.unseen else oracles.TUNED, options)
 
