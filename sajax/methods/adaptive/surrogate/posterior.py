@@ -1,14 +1,16 @@
 """What the observations say of the objective, given the variances.
 
 This is a Gaussian process with explicit basis functions. The largest terms have coefficients and
-go through a QR factorisation, so that float32 resolves a signal far above the noise.
+go through a QR factorisation, so that float32 resolves a signal far above the noise. Solving
+with a Cholesky factor is left to LAPACK, which is several times as fast as XLA's product with its
+inverse.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from sajax.methods.adaptive.surrogate import prior
 from sajax.methods.adaptive.surrogate.prior import Sites, Term
@@ -51,7 +53,7 @@ class Data(NamedTuple):
         """Of all but the terms that have coefficients. It is linear in `v`."""
         together = self.streams[:, None] == self.streams
         shared = self.sites.shared_noise(v) / jnp.maximum(self.counts[:, None], self.counts)
-        signal = jnp.tensordot(v[prior.KERNELS], self.kernels, 1)
+        signal = sum(each * kernel for each, kernel in zip(v[prior.KERNELS], self.kernels, strict=True))
         return signal + together * shared + jnp.diag(self.usual(v) * self.inflation)
 
     def slope_noise(self, v: jax.Array) -> jax.Array:
@@ -70,8 +72,9 @@ class Posterior(NamedTuple):
     Attributes:
         v: The variances.
         z: The points.
-        whiten: The inverse Cholesky factor of their covariance.
-        basis: Orthonormal columns that span the whitened features, prior included.
+        live: Which are modelled.
+        factor: The Cholesky factor of their covariance.
+        dual: Orthonormal columns that span the whitened features, as weights on the values.
         root: A square root of the covariance of the coefficients.
         coefficients: The means of those.
         fitted: The mean at the points.
@@ -80,8 +83,9 @@ class Posterior(NamedTuple):
 
     v: jax.Array
     z: jax.Array
-    whiten: jax.Array
-    basis: jax.Array
+    live: jax.Array
+    factor: jax.Array
+    dual: jax.Array
     root: jax.Array
     coefficients: jax.Array
     fitted: jax.Array
@@ -93,16 +97,17 @@ class Posterior(NamedTuple):
         covariance = jnp.where(data.live[:, None] & data.live, data.covariance(v), jnp.eye(size))
         rounding = size * jnp.finfo(v.dtype).eps * jnp.diag(covariance)
         factor = jnp.linalg.cholesky(covariance + jnp.diag(rounding), symmetrize_input=False)
-        whiten = solve_triangular(factor, jnp.diag(data.live.astype(v.dtype)), lower=True)
+        features = data.live[:, None] * prior.features(z)
         # The level has no prior, and so no row.
         scales = jnp.concatenate([jnp.ones(1), jnp.sqrt(v[prior.feature_terms(z.shape[1])])])
-        rows = jnp.concatenate([whiten @ (prior.features(z) * scales), jnp.eye(scales.size)[1:]])
-        basis, triangle = jnp.linalg.qr(rows)
+        whitened = solve_triangular(factor, features * scales, lower=True)
+        basis, triangle = jnp.linalg.qr(jnp.concatenate([whitened, jnp.eye(scales.size)[1:]]))
+        dual = solve_triangular(factor, data.live[:, None] * basis[:size], trans=1, lower=True)
         root = scales[:, None] * solve_triangular(triangle, jnp.eye(scales.size))
-        coefficients = root @ (whiten @ data.y @ basis[:size])
-        weights = whiten @ (data.y - prior.features(z) @ coefficients) @ whiten
+        coefficients = root @ (data.y @ dual)
+        weights = cho_solve((factor, True), data.y - features @ coefficients)
         fitted = prior.features(z) @ coefficients + v[prior.KERNELS] @ (data.kernels @ weights)
-        return cls(v, z, whiten, basis[:size], root, coefficients, fitted, weights)
+        return cls(v, z, data.live, factor, dual, root, coefficients, fitted, weights)
 
     @property
     def slope_rows(self) -> slice:
@@ -119,7 +124,7 @@ class Posterior(NamedTuple):
     @property
     def slope_weights(self) -> jax.Array:
         """The slope is these times the values."""
-        return self.root[self.slope_rows] @ self.basis.T @ self.whiten
+        return self.root[self.slope_rows] @ self.dual.T
 
     @property
     def own_rise(self) -> jax.Array:
@@ -134,8 +139,8 @@ class Posterior(NamedTuple):
 
     def precision(self) -> jax.Array:
         """The inverse of the covariance of the data, all terms included."""
-        explained = self.basis.T @ self.whiten
-        return self.whiten.T @ self.whiten - explained.T @ explained
+        inverse = cho_solve((self.factor, True), jnp.diag(self.live.astype(self.v.dtype)))
+        return inverse - self.dual @ self.dual.T
 
     def mean(self, points: jax.Array) -> jax.Array:
         others = prior.between(self.v, points, self.z) @ self.weights
@@ -168,6 +173,6 @@ class Posterior(NamedTuple):
         )
 
     def _variance(self, features: jax.Array, kernel: jax.Array, own: jax.Array) -> jax.Array:
-        whitened = kernel @ self.whiten.T
-        unexplained = jnp.maximum(own - jnp.sum(whitened**2, 1), 0)
-        return unexplained + jnp.sum((features @ self.root - whitened @ self.basis) ** 2, 1)
+        whitened = solve_triangular(self.factor, (kernel * self.live).T, lower=True)
+        unexplained = jnp.maximum(own - jnp.sum(whitened**2, 0), 0)
+        return unexplained + jnp.sum((features @ self.root - kernel @ self.dual) ** 2, 1)
