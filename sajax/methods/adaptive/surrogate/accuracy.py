@@ -29,13 +29,13 @@ def assess(
     """The report on a solution, which is given in the model's coordinates."""
     free, x = frame.domain.is_free, frame.point(solution)
     slope, covariance = fit.posterior.slope_without_prior(free)
+    # The skew's variance is learnt from one coefficient a coordinate, and a few may be small by chance.
+    covariance += fit.posterior.hidden_skew / free.sum()
     newton = bowl.along_axes(1 / jnp.maximum(bowl.curvatures, bowl.errors))
     response = frame.shape / frame.widths[:, None] @ newton
     error = free * frame.widths * jnp.sqrt(jnp.sum(response @ covariance * response, 1))
-    # A settled iterate has moved by less than its standard error since then, as a rule.
-    errors = jnp.sqrt(constants.SURE**2 + 2 * jnp.log(free.size))  # The largest of so many.
-    noticeable = errors * error + jnp.sqrt(frame.domain.spacing) * frame.domain.scale
-    settled = jnp.all(jnp.abs(x - state.pace.earlier) <= noticeable)
+    rounding = jnp.sqrt(frame.domain.spacing) * frame.domain.scale
+    settled = state.milestones.confirm(x, error, rounding)
     # The Hessian's error acts through a whole row: one such entry, and others of half the variance.
     relative = bowl.errors / jnp.maximum(bowl.curvatures, 1e-3 * bowl.errors)
     doubt = jnp.sqrt((free.sum() + 1) / 2) * jnp.max(relative)

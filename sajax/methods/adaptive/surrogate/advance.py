@@ -75,6 +75,7 @@ def advance(
     variances, unit = prior.rescaled(model.v, widening)
     state = state._replace(
         fits=state.fits + 1,
+        milestones=state.milestones.after(frame.point(choice.solution), report.error, state.count),
         batch=_plan(state, scene, ahead, key, tuning),
         window=state.window.after(model.data, units),
         variances=variances,
@@ -104,7 +105,7 @@ def _move(
     step = frame.inside(step + push(model.posterior, step, frame.inverse @ state.pace.path, tuning))
     onward = Choice(step, tie + sight * (solution - tie))
     choice = optax.tree.where(back, Choice(*[frame.local(incumbent.point)] * 2), onward)
-    pace = state.pace.after(choice.step, frame, back, state.count)
+    pace = state.pace.after(choice.step, frame, back)
     pace = pace._replace(
         anchor=jnp.where(back, incumbent.point, anchor),
         is_resting=jnp.maximum(pace.unrest, scene.blur) < tuning.resting,

@@ -137,6 +137,14 @@ class Posterior(NamedTuple):
         undo = jnp.linalg.inv((1 + 1e-6) * eye - covariance * free / self.v[Term.SLOPE]) * free
         return undo @ self.slope, undo @ covariance
 
+    @property
+    def hidden_skew(self) -> jax.Array:
+        """What the slope's covariance would gain if the skew had no prior."""
+        dim, v = self.z.shape[1], self.v[Term.SKEW]
+        rows = self.root[1 + 2 * dim : 1 + 3 * dim] / jnp.sqrt(v)
+        shared, learnt = rows @ self.root[self.slope_rows].T, jnp.eye(dim) - rows @ rows.T
+        return shared.T @ jnp.linalg.solve(learnt + 1e-5 * jnp.eye(dim), shared)
+
     def precision(self) -> jax.Array:
         """The inverse of the covariance of the data, all terms included."""
         inverse = cho_solve((self.factor, True), jnp.diag(self.live.astype(self.v.dtype)))

@@ -14,6 +14,8 @@ from sajax.methods.adaptive.surrogate.frame import Frame
 _SAME_PLACE = 0.2
 # After a retreat, steps start again from this share of the last.
 _SETBACK = 1 / 12
+# Averaging lowers the error by at most this factor since the earlier milestone.
+_MOST_GAIN = 2.0
 
 
 class Incumbent(NamedTuple):
@@ -47,8 +49,6 @@ class Pace(NamedTuple):
     Attributes:
         reach: Their typical length, in widths.
         unrest: The same over a longer time, with a retreat counted as a move.
-        earlier: Where the iterate was after about two thirds of the steps.
-        later: Where it was more lately, which becomes `earlier` at the count `due`.
         is_resting: Whether the moves and the error of a Newton step are far below the width.
         anchor: Where the model last saw more than noise. Steps are tied to it, or they would
             wander off at random.
@@ -57,9 +57,6 @@ class Pace(NamedTuple):
 
     reach: jax.Array
     unrest: jax.Array
-    earlier: jax.Array
-    later: jax.Array
-    due: jax.Array
     is_resting: jax.Array
     anchor: jax.Array
     path: jax.Array
@@ -67,16 +64,42 @@ class Pace(NamedTuple):
     @classmethod
     def at(cls, start: jax.Array) -> "Pace":
         one = jnp.ones((), float)
-        return cls(one, one, start, start, jnp.int32(0), jnp.array(False), start, 0 * start)
+        return cls(one, one, jnp.array(False), start, 0 * start)
 
-    def after(self, step: jax.Array, frame: Frame, back: jax.Array, count: jax.Array) -> "Pace":
+    def after(self, step: jax.Array, frame: Frame, back: jax.Array) -> "Pace":
         length = jnp.linalg.norm(step)
         reach = jnp.where(
             back, _SETBACK * jnp.minimum(self.reach, length), (self.reach + length) / 2
         )
         unrest = 0.7 * self.unrest + 0.3 * jnp.maximum(length, 0.3 * back)
         path = ~back * (0.8 * self.path + 0.2 * frame.shape @ step)
-        moved_on = self._replace(earlier=self.later, later=frame.origin, due=count + 1 + count // 4)
-        return optax.tree.where(count >= self.due, moved_on, self)._replace(
-            reach=reach, unrest=unrest, path=path
-        )
+        return self._replace(reach=reach, unrest=unrest, path=path)
+
+
+class Milestones(NamedTuple):
+    """Two former solutions, each in a row above its standard error.
+
+    Attributes:
+        earlier: That after about two thirds of the steps.
+        later: A more recent one, which becomes `earlier` at the count `due`.
+    """
+
+    earlier: jax.Array
+    later: jax.Array
+    due: jax.Array
+
+    @classmethod
+    def at(cls, start: jax.Array) -> "Milestones":
+        first = jnp.stack([start, 0 * start])
+        return cls(first, first, jnp.int32(0))
+
+    def after(self, x: jax.Array, error: jax.Array, count: jax.Array) -> "Milestones":
+        moved_on = Milestones(self.later, jnp.stack([x, error]), count + 1 + count // 4)
+        return optax.tree.where(count >= self.due, moved_on, self)
+
+    def confirm(self, x: jax.Array, error: jax.Array, rounding: jax.Array) -> jax.Array:
+        """Whether the two solutions' errors explain the move from the earlier one to `x`."""
+        before, its_error = self.earlier
+        errors = jnp.sqrt(constants.SURE**2 + 2 * jnp.log(x.size))  # The largest of so many.
+        spread = jnp.clip(its_error, error, _MOST_GAIN * error)
+        return jnp.all(jnp.abs(x - before) <= errors * spread + rounding)

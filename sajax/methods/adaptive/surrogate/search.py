@@ -19,7 +19,7 @@ from sajax.methods.adaptive.surrogate import design, prior, region
 from sajax.methods.adaptive.surrogate.advance import Outcome, Scene, advance
 from sajax.methods.adaptive.surrogate.batch import Batch, Forecast
 from sajax.methods.adaptive.surrogate.frame import Frame
-from sajax.methods.adaptive.surrogate.progress import Incumbent, Pace
+from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
 from sajax.methods.adaptive.surrogate.state import Surrogate
 from sajax.methods.adaptive.surrogate.warp import Warp
 from sajax.methods.adaptive.surrogate.window import Units, Window
@@ -67,6 +67,7 @@ class SurrogateSearch:
             unit=zero,
             shape=shape,
             pace=Pace.at(x),
+            milestones=Milestones.at(x),
             incumbent=Incumbent(x, shape, zero + jnp.inf, zero),
             trimmed=jnp.zeros(2, float),
             roughness=zero,

@@ -8,7 +8,7 @@ import optax
 
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.surrogate.batch import Batch
-from sajax.methods.adaptive.surrogate.progress import Incumbent, Pace
+from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
 from sajax.methods.adaptive.surrogate.warp import Warp
 from sajax.methods.adaptive.surrogate.window import Window
 
@@ -25,6 +25,7 @@ class Surrogate(NamedTuple):
         unit: The size of the objective's changes across the probes, or 0 if there is no model.
         shape: Of the `Frame`.
         pace: The recent moves.
+        milestones: Former solutions.
         incumbent: The best iterate so far.
         trimmed: The sums of `Batch.trimmed`, which stand still once they have proved lopsided.
         roughness: See `accuracy.roughness`.
@@ -41,6 +42,7 @@ class Surrogate(NamedTuple):
     unit: jax.Array
     shape: jax.Array
     pace: Pace
+    milestones: Milestones
     incumbent: Incumbent
     trimmed: jax.Array
     roughness: jax.Array
