@@ -69,6 +69,7 @@ ROWS = {
     "The slope's prior is kept wide": ({"freedom": 0}, SMOOTH),
     "Quintic terms are expected": ({"series": 0}, ODD),
     "A large quintic narrows the probes": ({"quintic": 1e3}, (("skewed-1", 2000),)),
+    "So does a cone": ({"cone": 1e9}, (("well-3", 2000), ("kinked-4", 2000))),
     "Lines learn the units": ({"line_rate": 0}, (("units-200", 20_000),)),
 }  # fmt: skip
 

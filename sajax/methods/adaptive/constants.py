@@ -69,8 +69,8 @@ class Tuning(NamedTuple):
     """It shrinks faster by this, where steps are short and the noise vanishes with the width."""
     quintic: float = 0.04
     """It shrinks if the quintic terms are more than this share of the lowest two degrees."""
-    bowl: float = 2.9
-    """And if twice the distance raises the value less than this many times. A bowl has 4."""
+    cone: float = 0.35
+    """And if more than this share of their rise is in proportion to the distance."""
     stretch: float = 0.077
     """Each fit stretches the shape by the curvatures to minus this power."""
     flat: float = 1.6e-3

@@ -29,7 +29,7 @@ def assess(
     """The report on a solution, which is given in the model's coordinates."""
     free, x = frame.domain.is_free, frame.point(solution)
     slope, covariance = fit.posterior.slope_without_prior(free)
-    # The skew's variance is learnt from one coefficient a coordinate, and a few may be small by chance.
+    # The skew's variance is learnt from a coefficient an axis, and a few may be small by chance.
     covariance += fit.posterior.hidden_skew / free.sum()
     newton = bowl.along_axes(1 / jnp.maximum(bowl.curvatures, bowl.errors))
     response = frame.shape / frame.widths[:, None] @ newton

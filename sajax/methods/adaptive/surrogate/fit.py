@@ -96,7 +96,7 @@ def _refine(last: Fit, is_resting: jax.Array, tuning: Tuning) -> Fit:
     learnt = v * jnp.clip((seen + INERTIA) / (expected + INERTIA), _FALL, most)
 
     # Each point as the others predict it.
-    rounding = jnp.finfo(v.dtype).eps * (jnp.diag(precision) + jnp.sum(posterior.dual**2, 1)) + 1e-30
+    rounding = jnp.finfo(v.dtype).eps * jnp.sum(posterior.dual**2, 1) + 1e-30
     total, usual = 1 / jnp.maximum(jnp.diag(precision), rounding), data.usual(v)
     rest = jnp.maximum(total - usual * data.inflation, 0)
     inflated = inflation(weights * total, rest, usual, data.lopsided, tuning)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from sajax.methods.adaptive.surrogate import prior
@@ -53,7 +54,7 @@ class Data(NamedTuple):
         """Of all but the terms that have coefficients. It is linear in `v`."""
         together = self.streams[:, None] == self.streams
         shared = self.sites.shared_noise(v) / jnp.maximum(self.counts[:, None], self.counts)
-        signal = sum(each * kernel for each, kernel in zip(v[prior.KERNELS], self.kernels, strict=True))
+        signal = sum(map(jnp.multiply, v[prior.KERNELS], self.kernels))
         return signal + together * shared + jnp.diag(self.usual(v) * self.inflation)
 
     def slope_noise(self, v: jax.Array) -> jax.Array:
@@ -133,9 +134,18 @@ class Posterior(NamedTuple):
 
     def slope_without_prior(self, free: jax.Array) -> tuple[jax.Array, jax.Array]:
         """With its covariance, from the data alone: a prior on the iterate is no evidence."""
-        eye, covariance = jnp.eye(free.size), self.slope_covariance
-        undo = jnp.linalg.inv((1 + 1e-6) * eye - covariance * free / self.v[Term.SLOPE]) * free
-        return undo @ self.slope, undo @ covariance
+        return self._without_prior(self.slope_rows, free)
+
+    def cusp_without_prior(self) -> tuple[jax.Array, jax.Array]:
+        """With its standard error. At one radius it looks like a bowl, and a prior would guess."""
+        means, covariance = self._without_prior(slice(-3, None, 2), jnp.ones(2, bool))
+        return means[1], jnp.sqrt(covariance[1, 1])
+
+    def _without_prior(self, rows: slice, free: jax.Array) -> tuple[jax.Array, jax.Array]:
+        v = self.v[np.r_[0, prior.feature_terms(self.z.shape[1])][rows]]  # The level has none.
+        covariance = self.root[rows] @ self.root[rows].T
+        undo = jnp.linalg.inv((1 + 1e-6) * jnp.eye(v.size) - covariance * free / v) * free
+        return undo @ self.coefficients[rows], undo @ covariance
 
     @property
     def hidden_skew(self) -> jax.Array:

@@ -28,7 +28,7 @@ class Bowl(NamedTuple):
     Attributes:
         curvatures: Where a bound holds the iterate, the slope counts as one.
         errors: Their standard errors.
-        sizes: Their sizes, raised to what the noise lets be seen, as shares of their mean.
+        sizes: Their sizes, with a floor, as shares of their mean.
     """
 
     axes: jax.Array
@@ -130,17 +130,8 @@ def _growth(fit: Fit, pace: Pace, tuning: Tuning) -> jax.Array:
     factor = jnp.sqrt(radius / _MEAN_RADIUS) * jnp.exp(-rate)
     # In few dimensions the model fits any quintic, and would never see the terms beyond it.
     too_wide = v[Term.QUINTIC] > tuning.quintic**2 * (v[Term.SLOPE] + prior.of_degree(v, 2))
-    factor = jnp.where(too_wide | _levels_off(posterior, tuning), factor.clip(max=0.85), factor)
+    # Nor does the slope's variance show that the probes see only a cone or a well, at large.
+    cusp, error = posterior.cusp_without_prior()
+    too_wide |= cusp > jnp.maximum(constants.SIGNIFICANT * error, tuning.cone * middle)
+    factor = jnp.where(too_wide, factor.clip(max=0.85), factor)
     return jnp.clip(factor, 1 / constants.MOST_SHRINKING, constants.MOST_GROWTH)
-
-
-def _levels_off(posterior: Posterior, tuning: Tuning) -> jax.Array:
-    """Whether the objective rises as a cone or a well does, and not as a bowl.
-
-    The slope's variance does not show it, but wider probes then see only the shape at large.
-    """
-    axes = jnp.concatenate([jnp.eye(posterior.slope.size), -jnp.eye(posterior.slope.size)])
-    heights = posterior.mean(jnp.concatenate([axes / 2, axes]) * _MEAN_RADIUS)
-    near, far = heights.reshape(2, -1).mean(1) - posterior.coefficients[0]
-    error = jnp.linalg.norm(posterior.root[0])
-    return (far > constants.SIGNIFICANT * error) & (tuning.bowl * near - far > error / 2)
