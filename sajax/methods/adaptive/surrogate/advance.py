@@ -11,7 +11,7 @@ from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.report import Report
 from sajax.methods.adaptive.surrogate import accuracy, design, prior, region
 from sajax.methods.adaptive.surrogate.batch import Batch
-from sajax.methods.adaptive.surrogate.fit import Fit, fit
+from sajax.methods.adaptive.surrogate.fit import Fit, first_variances, fit
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.progress import Incumbent
 from sajax.methods.adaptive.surrogate.state import Surrogate
@@ -39,7 +39,7 @@ class Scene(NamedTuple):
     ) -> "Scene":
         is_first = state.unit == 0
         data = state.window.as_data(live, frame, units, state.is_lopsided(), is_first)
-        variances = jnp.where(is_first, prior.first_variances(frame.origin.size), state.variances)
+        variances = jnp.where(is_first, first_variances(data), state.variances)
         rounds = constants.ROUNDS + 3 * is_first
         model = fit(data, variances, rounds, state.pace.is_resting, tuning)
         return cls(model, region.Bowl.of(model, frame, tuning), frame, units)
