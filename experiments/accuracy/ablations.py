@@ -14,9 +14,11 @@ from experiments.accuracy.problem import BlackBox
 from sajax.methods.adaptive.constants import Tuning
 
 
-def _own(name, objective, x0, budget, sigma=0.1, draw=None):
+def _own(name, objective, x0, budget, sigma=0.1, draw=None, bounds=None):
     draw = draw or (lambda x, rng: objective(x) + sigma * rng.standard_normal())
-    problem = BlackBox(objective, draw, lambda seed: np.array(x0, float), 0.0, (budget,))
+    problem = BlackBox(
+        objective, draw, lambda seed: np.array(x0, float), 0.0, (budget,), bounds=bounds
+    )
     return cells.Cell("own", name, problem, budget, "", 1.0, np.inf, False)
 
 
@@ -28,11 +30,21 @@ def _chance(x):
     return 0.2 * (1 - np.exp(-_bowl(x) / 8))
 
 
+def _pole(x):
+    return np.sum(x + 1 / x - 2)
+
+
+def _steep(x):
+    return np.sum((x - 101) ** 2 + (x - 101) ** 8)
+
+
 _UNITS = np.exp(np.random.default_rng(0).standard_normal(200))
 OWN = [
     _own("tiny-start", _bowl, [1e-8, 1e-8], 600),
     _own("binary", _chance, [0, 3], 2000, draw=lambda x, rng: rng.random() < 0.01 + _chance(x)),
     _own("cliff", lambda x: 1e9 if x.min() < 0.8 else _bowl(x), [3, 4], 300),
+    _own("pole", _pole, np.full(8, 10), 1000, 0.3, bounds=(0.01, np.inf)),
+    _own("far-origin", _steep, [100, 102, 100.5, 101.5, 100], 250, 0.01),
     _own("units-200", lambda x: _bowl(1 + _UNITS * (x - 1)), np.zeros(200), 20_000),
 ]
 DESCENTS = (
@@ -55,7 +67,9 @@ ROWS = {
     "Steps have momentum": ({"momentum": 0}, VALLEYS),
     "Probes go where least is known": ({"shuffle": 1e3}, DESCENTS),
     "It goes back from a worse point": ({"retreat": 1e9}, DESCENTS),
+    "Or from a false start": ({"retreat": 1e30}, (("far-origin", 250),)),
     "Probes keep off walls": ({"wall": 0}, (("cliff", 300), ("undefined-region-3", 2000))),
+    "And off a pole at a bound": ({"wall": 0}, (("pole", 1000),)),
     "Misfit is not readily taken for noise": ({"scepticism": 0}, DESCENTS),
     "Outliers are weighted down": ({"outlier": 1e9}, (("bbob-109", 250), ("bbob-121", 250))),
     "Wild values are warped": ({"lopsided": 1e9}, SKEWED),

@@ -37,6 +37,32 @@ def test_the_size_of_the_start_is_only_a_hint(x0, bounds):
     np.testing.assert_allclose(minimize(noisy(q), x0, bounds=bounds).solution, 1, atol=0.05)
 
 
+@pytest.mark.parametrize("origin", [0, 100])
+def test_probes_that_start_far_up_steep_walls(origin):
+    def f(x):
+        return np.sum((x - origin - 1) ** 2 + (x - origin - 1) ** 8)
+
+    x0 = origin + np.array([0, 2, 0.5, 1.5, 0])
+    values = [f(minimize(noisy(f, 0.01), x0, seed, 250).solution) for seed in range(3)]
+    assert np.median(values) < f(x0) / 50
+
+
+def test_a_pole_at_a_bound():
+    def f(x):
+        return np.sum(x + 1 / x - 2)
+
+    bounds = np.full(5, 1e-6), np.full(5, np.inf)
+    runs = [minimize(noisy(f, 0.3), np.full(5, 10.0), seed, 250, bounds) for seed in range(3)]
+    assert np.median([f(each.solution) for each in runs]) < 0.3  # The start has 40.
+
+
+def test_nothing_holds_back_a_sure_descent():
+    def observe(x, rng):
+        return q(x) * np.exp(0.01 * rng.normal())
+
+    assert q(minimize(observe, [4, -3], budget=150).solution) < 1e-9
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_narrow_coordinate_beside_a_wide_one(seed):
     well = noisy(lambda x: -np.exp(-((x[0] - 1) ** 2)) + (x[1] / 1e4 - 2) ** 2, 0.01)

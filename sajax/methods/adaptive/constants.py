@@ -76,7 +76,7 @@ class Tuning(NamedTuple):
     flat: float = 1.6e-3
     """Curvatures below this share of the largest count as that."""
     wall: float = 0.43
-    """How much a failed or wild probe shrinks the shape in its direction."""
+    """How much a failed or wild probe shrinks the shape in its direction, and keeps off bounds."""
     leap: float = 2.4
     """A narrow coordinate in which nothing is seen is stretched by this factor."""
     room: float = 6.0

@@ -56,7 +56,8 @@ class Domain:
         spacing: The spacing of its floats at 1.
         is_bounded: Whether any bounds were given.
         grid: If not all coordinates are continuous.
-        has_pole: Whether a value on a bound has been wild, as 1 / x is near 0.
+        keep_off: The share of its distance from a bound that a step leaves. It is 0 until a
+            value on a bound has been wild, as 1 / x is near 0.
     """
 
     start: jax.Array
@@ -66,7 +67,7 @@ class Domain:
     spacing: jax.Array
     is_bounded: bool = static()
     grid: Grid | None = None
-    has_pole: jax.Array | bool = False
+    keep_off: jax.Array | float = 0.0
 
     @property
     def is_free(self) -> jax.Array:

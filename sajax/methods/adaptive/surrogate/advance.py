@@ -55,10 +55,7 @@ def advance(
 ) -> Outcome:
     """The next probes span at most so many `scales`."""
     model, bowl, frame, units = scene
-    too_high = (model.data.inflation > _WILD) & (model.posterior.weights > 0)
-    wild = (state.window.ages == 0) & ((state.window.counts == 0) | too_high)
-    on_bound = (frame.domain.clearance(state.window.points) <= 0) @ frame.domain.is_free
-    state = state._replace(has_pole=state.has_pole | jnp.any(wild & on_bound))
+    state, wild = _note_walls(state, scene, tuning)
     state, choice, back = _move(state, scene, wild, tuning)
     own_noise = units.unit * jnp.sqrt(model.iterate.own_noise(model.v))
     state = state._replace(
@@ -84,6 +81,16 @@ def advance(
         pace=state.pace._replace(reach=state.pace.reach / widening),
     )
     return state, ahead.origin - frame.origin, report
+
+
+def _note_walls(state: Surrogate, scene: Scene, tuning: Tuning) -> tuple[Surrogate, jax.Array]:
+    """Which of the window's points are new and wild. One on a bound is taken for a pole."""
+    model, domain, window = scene.model, scene.frame.domain, state.window
+    too_high = (model.data.inflation > _WILD) & (model.posterior.weights > 0)
+    wild = (window.ages == 0) & ((window.counts == 0) | too_high)
+    on_bound = (domain.clearance(window.points) <= 0) @ domain.is_free
+    keep_off = jnp.where(jnp.any(wild & on_bound), tuning.wall, state.keep_off)
+    return state._replace(keep_off=keep_off), wild
 
 
 def _move(

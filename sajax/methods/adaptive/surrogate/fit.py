@@ -20,8 +20,6 @@ _MOST_SCATTER = 8
 _SERIES_SQUARES = 6
 # At rest a window holds 28 lines, which fix the Hessian in so many dimensions at most.
 _MOST_RESOLVED = 6
-# The variance of two values is this many times too small about once in twenty.
-_CHANCE = 300
 _HIGH = np.array([Term.QUARTIC, Term.QUINTIC], np.int32)
 # The most that one round lowers and raises a variance.
 _FALL, _RISE, _RISE_OF_NOISE = 0.1, 1e3, 3.0
@@ -79,10 +77,8 @@ def first_variances(data: Data) -> jax.Array:
     Otherwise probes that are far too wide would have their misfit taken for noise, and stay wide.
     """
     v, repeats = prior.first_variances(data.sites.z.shape[1]), data.live & ~data.sites.z.any(1)
-    freedom = repeats.sum() - 1
-    most = jnp.var(data.y, where=repeats, ddof=1) * _CHANCE ** (1 / freedom) + 1e-8
-    share = jnp.where((freedom > 0) & ~data.tied, jnp.minimum(most / v[Term.NOISE], 1), 1)
-    return jnp.where(prior.NOISES & (prior.RISE_DEGREE == 0), share * v, v)
+    share = jnp.minimum(prior.most_noise(data.y, repeats) ** 2 / v[Term.NOISE] + 1e-7, 1)
+    return jnp.where(prior.NOISES & (prior.RISE_DEGREE == 0) & ~data.tied, share * v, v)
 
 
 def fit(data: Data, v: jax.Array, rounds: jax.Array, is_resting: jax.Array, tuning: Tuning) -> Fit:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from sajax.methods.adaptive.space import Domain
 
-# The share of the way to a bound that one step may go, unless it is less than so many widths.
-_APPROACH, _TOUCHING = 0.6, 0.01
+# A bound that is nearer than so many widths may always be reached.
+_TOUCHING = 0.01
 # The scales that the probes may span across a bound that the iterate lies on.
 _AT_BOUND = 0.3
 
@@ -41,8 +41,10 @@ class Frame(NamedTuple):
         free = domain.is_free
         shape = jnp.where(free[:, None] & free, shape, jnp.diag(~free * domain.scale))
         # Much wider probes would all be cut short at a bound, but one must be able to leave it.
-        unclipped = _APPROACH * origin.size**0.5 * domain.clearance(origin)
-        unclipped = jnp.where(domain.has_pole, unclipped.clip(_AT_BOUND * domain.scale), jnp.inf)
+        unclipped = (1 - domain.keep_off) * origin.size**0.5 * domain.clearance(origin)
+        unclipped = jnp.where(
+            domain.keep_off > 0, unclipped.clip(_AT_BOUND * domain.scale), jnp.inf
+        )
         relative = shape / jnp.minimum(domain.widest(origin, scales), unclipped)[:, None]
         squares, axes = jnp.linalg.eigh(relative.T @ relative)
         frame = cls.at(origin, shape @ (axes / jnp.maximum(squares, 1) ** 0.5) @ axes.T, domain)
@@ -71,9 +73,9 @@ class Frame(NamedTuple):
         """The bounds of a step or a probe. Once a pole has shown, it only closes in on them."""
 
         def short_of(bound: jax.Array) -> jax.Array:
-            gap = bound - self.origin
+            gap, keep_off = bound - self.origin, self.domain.keep_off
             is_near = jnp.abs(gap) < _TOUCHING * self.widths
-            return jnp.where(self.domain.has_pole & ~is_near, self.origin + _APPROACH * gap, bound)
+            return jnp.where(is_near | (keep_off == 0), bound, self.origin + (1 - keep_off) * gap)
 
         return short_of(self.domain.lower), short_of(self.domain.upper)
 

@@ -52,6 +52,8 @@ KERNELS = slice(Term.QUADRATIC, Term.ROUGH)
 MISFIT = (_INDEX >= Term.REMAINDER) & (_INDEX < Term.NOISE)
 OWN = (_INDEX >= Term.NOISE) & (_INDEX < Term.LEVEL)
 NOISES = _INDEX >= Term.NOISE
+# The deviation of two values is this many times too small about once in twenty.
+_CHANCE = 17
 
 
 def first_variances(dim: int) -> jax.Array:
@@ -59,6 +61,13 @@ def first_variances(dim: int) -> jax.Array:
     explicit, kernels = [1, 0.1, 1e-2, 1, 1e-2, 1e-3], [0.1, 1e-2, 1e-2, 1e-2, 1e-3, 1e-3 / dim]
     misfit, noises = [1e-5, 1e-3, 1e-3], [0.2, 1e-3, 1e-3, 1e-3, 1e-4, 1e-4]
     return jnp.array([*explicit, *kernels, *misfit, *noises], float)
+
+
+def most_noise(values: jax.Array, where: jax.Array) -> jax.Array:
+    """The largest standard deviation that a few values at one point leave room for."""
+    freedom = where.sum() - 1
+    most = jnp.std(values, where=where, ddof=1) * _CHANCE ** (1 / freedom)
+    return jnp.where(freedom > 0, most, jnp.inf)
 
 
 def rescaled(v: jax.Array, widening: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -18,6 +18,7 @@ from sajax.methods.adaptive.space import Domain, Space, own_arithmetic
 from sajax.methods.adaptive.surrogate import design, prior, region
 from sajax.methods.adaptive.surrogate.advance import Outcome, Scene, advance
 from sajax.methods.adaptive.surrogate.batch import Batch, Forecast
+from sajax.methods.adaptive.surrogate.departure import Departure
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
 from sajax.methods.adaptive.surrogate.state import Surrogate
@@ -73,7 +74,8 @@ class SurrogateSearch:
             roughness=zero,
             warp=Warp.none(),
             own_noise=zero,
-            has_pole=jnp.array(False),
+            keep_off=zero,
+            departure=Departure.first(),
         )
         return state, Report.first(x, widths * domain.is_free, Reason.TOO_SHORT)
 
@@ -114,19 +116,23 @@ class SurrogateSearch:
         domain: Domain,
         key: jax.Array,
     ) -> Outcome:
-        domain = dataclasses.replace(domain, has_pole=state.has_pole)
+        domain = dataclasses.replace(domain, keep_off=state.keep_off)
         frame, streams = Frame.at(x, state.shape, domain), jnp.asarray(self.streams, jnp.int32)
         new = state.batch.as_window(points, points[0], streams, self.tuning)
         state = state._replace(
             window=state.window.with_points(new, frame),
             trimmed=state.trimmed + ~state.is_lopsided() * state.batch.trimmed(),
         )
+        departure = state.departure.judged(state.window, frame, self.tuning)
         live = state.window.live(frame, state.variances, self.tuning)
-        rests = state.pace.is_resting
-        warp = state.warp.revised(state.window.values, live, state.own_noise, rests, self.tuning)
-        state = state.under(warp)
+        noise = departure.credible(state.own_noise)
+        warp = state.warp.revised(
+            state.window.values, live, noise, state.pace.is_resting, self.tuning
+        )
+        state = state._replace(departure=departure).under(warp)
         units = state.window.units(live, state.unit)
         is_ready = (state.count >= self.sweep) & (live.sum() >= 3) & (units.unit > 0)
+        is_ready &= ~departure.has_failed
         unfitted = self._without_model(state, frame, report, live)
         fitted = jax.lax.cond(
             is_ready, lambda: self._with_model(state, frame, live, units, key), lambda: unfitted
@@ -143,12 +149,14 @@ class SurrogateSearch:
             jnp.ptp(jnp.where(live, values, values[live.argmax()])) == 0
         )
         factor = jnp.where(is_level, tuning.leap, 1 / tuning.leap)
-        shape = jnp.where(state.count % self.sweep == 0, factor, 1) * state.shape
+        factor = jnp.where(state.count % self.sweep == 0, factor, 1)
+        shape = jnp.where(state.departure.has_failed, tuning.leap**-2, factor) * state.shape
         target = jnp.where(is_level, frame.origin, state.incumbent.point)
         shape = Frame.confined(target, shape, frame.domain, self._patience(state)).shape
         state = state._replace(
             batch=self._on_axes(shape, state.count % self.sweep),
             unit=0 * state.unit,
+            own_noise=0 * state.unit,
             shape=shape,
         )
         reason = jnp.int32(jnp.where(is_level, Reason.FLAT, Reason.TOO_SHORT))

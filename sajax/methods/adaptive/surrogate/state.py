@@ -8,6 +8,7 @@ import optax
 
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.surrogate.batch import Batch
+from sajax.methods.adaptive.surrogate.departure import Departure
 from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
 from sajax.methods.adaptive.surrogate.warp import Warp
 from sajax.methods.adaptive.surrogate.window import Window
@@ -31,7 +32,8 @@ class Surrogate(NamedTuple):
         roughness: See `accuracy.roughness`.
         warp: The scale that all these values are on.
         own_noise: The standard deviation of one plain value that no shared seed cancels.
-        has_pole: See `Domain`.
+        keep_off: See `Domain`.
+        departure: How leaving the start has gone.
     """
 
     count: jax.Array  # type: ignore[assignment]
@@ -48,7 +50,8 @@ class Surrogate(NamedTuple):
     roughness: jax.Array
     warp: Warp
     own_noise: jax.Array
-    has_pole: jax.Array
+    keep_off: jax.Array
+    departure: Departure
 
     @property
     def is_bulky(self) -> bool:
