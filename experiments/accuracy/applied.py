@@ -185,6 +185,7 @@ PROBLEMS = {
 SIZES = {
     "vqe-24": vqe(3, np.pi, (1000,)),
     "vqe-16-few-shots": vqe(2, 1.0, (600,), shots=64),
+    "matches-3": matches(3, 5000),
     "matches-10": matches(10),
     "streaming-least-squares-10": streaming_least_squares(10),
     "pendulum-21": pendulum(4, 4000),
@@ -192,7 +193,7 @@ SIZES = {
 # The method was never run on these while it was designed and tuned.
 UNSEEN = {
     "vqe-32": vqe(4, np.pi, (1500,), shots=256),
-    "matches-3": matches(3, 5000),
+    "matches-4": matches(4, 5000),
     "matches-14": matches(14),
     "pendulum-31": pendulum(6, 5000),
     "newsvendor-4": newsvendor(4),
