@@ -5,4 +5,5 @@ terms have variances of their own (`prior`). `batch` observes the current probes
 remembers them, on the scale of `warp`. `fit` learns the variances and the outliers, through
 `posterior`. From that come the move (`step`, `progress`), the next probes (`region`, `design`) and
 the interval (`accuracy`). `advance` takes those in turn, on the `state`, and `search` is the loop.
+`departure` checks the first moves without the model.
 """

@@ -12,7 +12,7 @@ from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.prior import Term
 from sajax.methods.adaptive.surrogate.region import Bowl
 from sajax.methods.adaptive.surrogate.state import Surrogate
-from sajax.methods.adaptive.surrogate.window import Units
+from sajax.methods.adaptive.surrogate.window import Gauge
 
 # The `roughness` of a kink, and the share of an old one that each fit keeps.
 _KINK, _FADING = 0.04, 0.85
@@ -24,7 +24,7 @@ _SUSPECT = 2**0.5
 
 
 def assess(
-    fit: Fit, bowl: Bowl, frame: Frame, units: Units, solution: jax.Array, state: Surrogate
+    fit: Fit, bowl: Bowl, frame: Frame, gauge: Gauge, solution: jax.Array, state: Surrogate
 ) -> Report:
     """The report on a solution, which is given in the model's coordinates."""
     free, x = frame.domain.is_free, frame.point(solution)
@@ -58,7 +58,7 @@ def assess(
     return Report(
         reason=jnp.stack(reasons).max(),
         doubt=doubt,
-        noise=state.warp.plain(units.level, units.unit * jnp.sqrt(fit.scatter))[1],
+        noise=state.warp.plain(gauge.level, gauge.unit * jnp.sqrt(fit.scatter))[1],
         settled=settled,
         solution=x,
         error=error,

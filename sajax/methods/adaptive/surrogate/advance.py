@@ -16,7 +16,7 @@ from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.progress import Incumbent
 from sajax.methods.adaptive.surrogate.state import Surrogate
 from sajax.methods.adaptive.surrogate.step import Choice, choose_step, push
-from sajax.methods.adaptive.surrogate.window import Units
+from sajax.methods.adaptive.surrogate.window import Gauge
 
 # A probe is wild if its value is too high, and its variance had to be raised by this factor.
 _WILD = 10
@@ -31,18 +31,18 @@ class Scene(NamedTuple):
     model: Fit
     bowl: region.Bowl
     frame: Frame
-    units: Units
+    gauge: Gauge
 
     @classmethod
     def of(
-        cls, state: Surrogate, frame: Frame, live: jax.Array, units: Units, tuning: Tuning
+        cls, state: Surrogate, frame: Frame, live: jax.Array, gauge: Gauge, tuning: Tuning
     ) -> "Scene":
         is_first = state.unit == 0
-        data = state.window.as_data(live, frame, units, state.is_lopsided(), is_first)
+        data = state.window.as_data(live, frame, gauge, state.is_lopsided(), is_first)
         variances = jnp.where(is_first, first_variances(data), state.variances)
         rounds = constants.ROUNDS + 3 * is_first
-        model = fit(data, variances, rounds, state.pace.is_resting, tuning)
-        return cls(model, region.Bowl.of(model, frame, tuning), frame, units)
+        model = fit(data, variances, rounds, state.moves.is_resting, tuning)
+        return cls(model, region.Bowl.of(model, frame, tuning), frame, gauge)
 
     @property
     def blur(self) -> jax.Array:
@@ -54,18 +54,18 @@ def advance(
     state: Surrogate, scene: Scene, scales: jax.Array, key: jax.Array, tuning: Tuning
 ) -> Outcome:
     """The next probes span at most so many `scales`."""
-    model, bowl, frame, units = scene
+    model, bowl, frame, gauge = scene
     state, wild = _note_walls(state, scene, tuning)
     state, choice, back = _move(state, scene, wild, tuning)
-    own_noise = units.unit * jnp.sqrt(model.iterate.own_noise(model.v))
+    own_noise = gauge.unit * jnp.sqrt(model.iterate.own_noise(model.v))
     state = state._replace(
         roughness=accuracy.roughness(model, state.roughness),
-        own_noise=state.warp.plain(units.level, own_noise)[1],
+        own_noise=state.warp.plain(gauge.level, own_noise)[1],
     )
-    report = accuracy.assess(model, bowl, frame, units, choice.solution, state)
+    report = accuracy.assess(model, bowl, frame, gauge, choice.solution, state)
 
     walls = wild[:, None] * frame.local(state.window.points)
-    shape = region.next_shape(model, bowl, frame, walls, state.pace, tuning)
+    shape = region.next_shape(model, bowl, frame, walls, state.moves, tuning)
     shape = jnp.where(back, state.incumbent.shape, shape)
     ahead = Frame.confined(frame.point(choice.step), shape, frame.domain, scales)
     widening = bowl.widening(frame, ahead)
@@ -74,11 +74,11 @@ def advance(
         fits=state.fits + 1,
         milestones=state.milestones.after(frame.point(choice.solution), report.error, state.count),
         batch=_plan(state, scene, ahead, key, tuning),
-        window=state.window.after(model.data, units),
+        window=state.window.after(model.data, gauge),
         variances=variances,
-        unit=units.unit * unit,
+        unit=gauge.unit * unit,
         shape=ahead.shape,
-        pace=state.pace._replace(reach=state.pace.reach / widening),
+        moves=state.moves._replace(reach=state.moves.reach / widening),
     )
     return state, ahead.origin - frame.origin, report
 
@@ -97,39 +97,41 @@ def _move(
     state: Surrogate, scene: Scene, wild: jax.Array, tuning: Tuning
 ) -> tuple[Surrogate, Choice, jax.Array]:
     """Step on the model, or back to the incumbent, and say which."""
-    (model, _, frame, units), window = scene, state.window
-    value = units.level + units.unit * model.posterior.coefficients[0]
-    error = units.unit * jnp.linalg.norm(model.posterior.root[0])
+    (model, _, frame, gauge), window = scene, state.window
+    value = gauge.level + gauge.unit * model.posterior.coefficients[0]
+    error = gauge.unit * jnp.linalg.norm(model.posterior.root[0])
     is_iterate = (window.ages == 0) & (window.points == window.anchors).all(1)
     is_lost = (wild | ~is_iterate).all() & (2 * wild.sum() > len(state.batch.offsets))
     here = Incumbent(frame.origin, frame.shape, value, error)
     incumbent, back = state.incumbent.challenged(here, frame, is_lost, tuning)
 
-    sight = jnp.maximum(model.sight(frame.domain.is_free), tuning.creep)
-    anchor = state.pace.anchor + sight * (frame.origin - state.pace.anchor)
+    belief = jnp.maximum(model.significance(frame.domain.is_free), tuning.creep)
+    anchor = state.moves.anchor + belief * (frame.origin - state.moves.anchor)
     tie = frame.local(anchor)
-    step, solution = choose_step(model.posterior, model.data, frame, state.pace.reach, tie, tuning)
-    step = frame.inside(step + push(model.posterior, step, frame.inverse @ state.pace.path, tuning))
-    onward = Choice(step, tie + sight * (solution - tie))
-    choice = optax.tree.where(back, Choice(*[frame.local(incumbent.point)] * 2), onward)
-    pace = state.pace.after(choice.step, frame, back)
-    pace = pace._replace(
-        anchor=jnp.where(back, incumbent.point, anchor),
-        is_resting=jnp.maximum(pace.unrest, scene.blur) < tuning.resting,
+    step, solution = choose_step(model.posterior, model.data, frame, state.moves.reach, tie, tuning)
+    step = frame.inside(
+        step + push(model.posterior, step, frame.inverse @ state.moves.path, tuning)
     )
-    return state._replace(incumbent=incumbent, pace=pace), choice, back
+    onward = Choice(step, tie + belief * (solution - tie))
+    choice = optax.tree.where(back, Choice(*[frame.local(incumbent.point)] * 2), onward)
+    moves = state.moves.after(choice.step, frame, back)
+    moves = moves._replace(
+        anchor=jnp.where(back, incumbent.point, anchor),
+        is_resting=jnp.maximum(moves.unrest, scene.blur) < tuning.resting,
+    )
+    return state._replace(incumbent=incumbent, moves=moves), choice, back
 
 
 def _plan(state: Surrogate, scene: Scene, ahead: Frame, key: jax.Array, tuning: Tuning) -> Batch:
-    model, bowl, frame, units = scene
+    model, bowl, frame, gauge = scene
     blocks = len(state.batch.offsets) // design.BLOCK
     directions = design.least_known(model, bowl, frame.domain.is_free, 2 * blocks, key, tuning)
     probes = design.along(
-        directions, state.fits * blocks, state.pace.is_resting, scene.blur, tuning
+        directions, state.fits * blocks, state.moves.is_resting, scene.blur, tuning
     )
     offsets = probes @ ahead.shape.T
     offsets = jnp.clip(offsets, *(bound - ahead.origin for bound in ahead.reachable))
-    forecast = design.forecast(model, frame, units, frame.domain.clip(ahead.origin + offsets))
+    forecast = design.forecast(model, frame, gauge, frame.domain.clip(ahead.origin + offsets))
     return Batch.of(offsets, _repeats(state, model, ahead, tuning), forecast)
 
 

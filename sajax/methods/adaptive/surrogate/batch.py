@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.constants import Tuning
 from sajax.methods.adaptive.surrogate.fit import inflation
-from sajax.methods.adaptive.surrogate.window import Units, Window
+from sajax.methods.adaptive.surrogate.window import Gauge, Window
 
 
 class Forecast(NamedTuple):
@@ -38,7 +38,7 @@ class Forecast(NamedTuple):
         return cls(zeros, one, zeros + constants.LARGEST**2, zeros, zeros + 1, zeros, one > 0)
 
     def in_units(self, difference: jax.Array) -> jax.Array:
-        return Units(self.mean, self.unit).ratio(difference)
+        return Gauge(self.mean, self.unit).ratio(difference)
 
 
 class Batch(NamedTuple):

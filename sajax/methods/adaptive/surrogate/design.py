@@ -10,7 +10,7 @@ from sajax.methods.adaptive.surrogate.fit import Fit
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.prior import Sites
 from sajax.methods.adaptive.surrogate.region import Bowl
-from sajax.methods.adaptive.surrogate.window import Units
+from sajax.methods.adaptive.surrogate.window import Gauge
 
 BLOCK = 5
 
@@ -62,14 +62,14 @@ def least_known(
     return axes.T[::-1][jnp.arange(count) % jnp.maximum(free.sum(), 1)]
 
 
-def forecast(fit: Fit, frame: Frame, units: Units, points: jax.Array) -> Forecast:
+def forecast(fit: Fit, frame: Frame, gauge: Gauge, points: jax.Array) -> Forecast:
     """What the model expects at the points, of which the first is the next iterate."""
     posterior, z = fit.posterior, frame.local(points)
     mean = posterior.mean(z)
     rise = mean - jnp.minimum(posterior.fitted.min(), mean.min())
     return Forecast(
-        mean=units.level + units.unit * mean,
-        unit=units.unit,
+        mean=gauge.level + gauge.unit * mean,
+        unit=gauge.unit,
         doubt=posterior.variance(z, of_rise=False),
         misfit=Sites(z, rise).misfit(fit.v),
         noise=Sites(z - z[0], rise).noise(fit.v),

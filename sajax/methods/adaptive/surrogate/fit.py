@@ -48,7 +48,7 @@ class Fit(NamedTuple):
         parts = self.data.by_term(self.posterior.v, influence.T @ influence)
         return parts / parts.sum()
 
-    def sight(self, free: jax.Array) -> jax.Array:
+    def significance(self, free: jax.Array) -> jax.Array:
         """0 if chance may explain the slope and all else that the model shows, and 1 if not."""
         slope, covariance = self.posterior.slope_without_prior(free)
         of_slope = slope @ jnp.linalg.solve(covariance + jnp.diag(~free), slope)
@@ -159,7 +159,7 @@ def _floored(v: jax.Array, data: Data, is_resting: jax.Array) -> jax.Array:
     """Keep each variance within sight, so that a term which has not been seen can come back."""
     rise = jnp.exp(jnp.mean(jnp.log(data.sites.rise + 1e-9), where=data.live))
     noise = v[Term.NOISE] + rise * (v[Term.NOISE_LINEAR] + rise * v[Term.NOISE_SQUARE])
-    noise = jnp.maximum(noise, data.grain**2 + 1e-16 * v[: Term.ROUGH].sum() + 1e-24)
+    noise = jnp.maximum(noise, data.rounding**2 + 1e-16 * v[: Term.ROUGH].sum() + 1e-24)
     of_mean = noise / jnp.mean(data.counts, where=data.live)
     curvature, rough = v[Term.QUADRATIC] + v[Term.BOWL], v[Term.ROUGH_KINK] + v[Term.ROUGH_WALL]
     dim = data.sites.z.shape[1]
@@ -173,7 +173,7 @@ def _floored(v: jax.Array, data: Data, is_resting: jax.Array) -> jax.Array:
         # What looks like scatter from line to line has a part that is common to them all.
         Term.QUINTIC: is_resting * jnp.maximum(rough - of_mean / 3, 0) + FAINT * of_mean,
         Term.REMAINDER: FAINT * of_mean / (10 * dim),
-        Term.ROUGH: 1e-8 * of_mean + data.grain**2,
+        Term.ROUGH: 1e-8 * of_mean + data.rounding**2,
         # A run of equal outcomes is no sign that the noise has gone.
         Term.NOISE: 1e-8 * noise + data.tied * jnp.var(data.y, where=data.live) / 2,
         Term.LEVEL: 1e-8 * noise,

@@ -29,7 +29,7 @@ class Data(NamedTuple):
         streams: Points with the same number had the same seeds.
         inflation: The factor by which an outlier's variance is raised.
         live: Which are modelled.
-        grain: The spacing of the values' floats.
+        rounding: The spacing of the values' floats.
         lopsided: Whether outliers belong to the mean.
         tied: Whether most values are one and the same, as binary outcomes are.
     """
@@ -42,7 +42,7 @@ class Data(NamedTuple):
     streams: jax.Array
     inflation: jax.Array
     live: jax.Array
-    grain: jax.Array
+    rounding: jax.Array
     lopsided: jax.Array
     tied: jax.Array
 

@@ -43,7 +43,7 @@ class Incumbent(NamedTuple):
         return optax.tree.where(back, doubted, best), back
 
 
-class Pace(NamedTuple):
+class Moves(NamedTuple):
     """The recent moves.
 
     Attributes:
@@ -62,11 +62,11 @@ class Pace(NamedTuple):
     path: jax.Array
 
     @classmethod
-    def at(cls, start: jax.Array) -> "Pace":
+    def at(cls, start: jax.Array) -> "Moves":
         one = jnp.ones((), float)
         return cls(one, one, jnp.array(False), start, 0 * start)
 
-    def after(self, step: jax.Array, frame: Frame, back: jax.Array) -> "Pace":
+    def after(self, step: jax.Array, frame: Frame, back: jax.Array) -> "Moves":
         length = jnp.linalg.norm(step)
         reach = jnp.where(
             back, _SETBACK * jnp.minimum(self.reach, length), (self.reach + length) / 2

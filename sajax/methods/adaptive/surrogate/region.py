@@ -12,7 +12,7 @@ from sajax.methods.adaptive.surrogate.fit import Fit
 from sajax.methods.adaptive.surrogate.frame import Frame
 from sajax.methods.adaptive.surrogate.posterior import Posterior
 from sajax.methods.adaptive.surrogate.prior import Term
-from sajax.methods.adaptive.surrogate.progress import Pace
+from sajax.methods.adaptive.surrogate.progress import Moves
 
 # The radius that the probes have on average, by their weight in the slope.
 _MEAN_RADIUS = 0.85
@@ -59,12 +59,12 @@ class Bowl(NamedTuple):
 
 
 def next_shape(
-    fit: Fit, bowl: Bowl, frame: Frame, walls: jax.Array, pace: Pace, tuning: Tuning
+    fit: Fit, bowl: Bowl, frame: Frame, walls: jax.Array, moves: Moves, tuning: Tuning
 ) -> jax.Array:
     """The shape of the next probes. The rows of `walls` that are not 0 are probes to keep off."""
     change = _leap(bowl, fit.posterior, frame, tuning) @ _stretch(bowl, tuning)
     change @= _away_from(walls, tuning)
-    return _growth(fit, pace, tuning) * frame.shape @ change
+    return _growth(fit, moves, tuning) * frame.shape @ change
 
 
 def room(fit: Fit, tuning: Tuning) -> jax.Array:
@@ -105,7 +105,7 @@ def _away_from(walls: jax.Array, tuning: Tuning) -> jax.Array:
     return jnp.linalg.inv(jnp.eye(walls.shape[1]) + tuning.wall * units.T @ units)
 
 
-def _growth(fit: Fit, pace: Pace, tuning: Tuning) -> jax.Array:
+def _growth(fit: Fit, moves: Moves, tuning: Tuning) -> jax.Array:
     """The factor on the width, which follows the slope's variance downhill.
 
     That variance is a sum over the terms. If every probe were wider by a factor, each part would
@@ -122,10 +122,10 @@ def _growth(fit: Fit, pace: Pace, tuning: Tuning) -> jax.Array:
     square = jnp.sum(sites.z**2, 1)
     radius = jnp.sqrt(leverage @ square**2 / (leverage @ square))
     rate = tuning.width_rate * jnp.clip(
-        power + tuning.lean * jnp.where(pace.is_resting, 0.2, 1), -2, 2
+        power + tuning.lean * jnp.where(moves.is_resting, 0.2, 1), -2, 2
     )
     # With short steps, and no noise that stays, the error falls as fast as the probes close in.
-    is_short = jnp.maximum(1 - pace.reach / _SHORT_STEP, 0)
+    is_short = jnp.maximum(1 - moves.reach / _SHORT_STEP, 0)
     rate += tuning.haste * is_short * power.clip(0, 1) * (1 - fit.slope_shares[Term.NOISE]) ** 2
     factor = jnp.sqrt(radius / _MEAN_RADIUS) * jnp.exp(-rate)
     # In few dimensions the model fits any quintic, and would never see the terms beyond it.

@@ -20,10 +20,10 @@ from sajax.methods.adaptive.surrogate.advance import Outcome, Scene, advance
 from sajax.methods.adaptive.surrogate.batch import Batch, Forecast
 from sajax.methods.adaptive.surrogate.departure import Departure
 from sajax.methods.adaptive.surrogate.frame import Frame
-from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
+from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Moves
 from sajax.methods.adaptive.surrogate.state import Surrogate
 from sajax.methods.adaptive.surrogate.warp import Warp
-from sajax.methods.adaptive.surrogate.window import Units, Window
+from sajax.methods.adaptive.surrogate.window import Gauge, Window
 
 
 @pytree
@@ -67,7 +67,7 @@ class SurrogateSearch:
             variances=prior.first_variances(self.dim),
             unit=zero,
             shape=shape,
-            pace=Pace.at(x),
+            moves=Moves.at(x),
             milestones=Milestones.at(x),
             incumbent=Incumbent(x, shape, zero + jnp.inf, zero),
             trimmed=jnp.zeros(2, float),
@@ -117,28 +117,34 @@ class SurrogateSearch:
         key: jax.Array,
     ) -> Outcome:
         domain = dataclasses.replace(domain, keep_off=state.keep_off)
-        frame, streams = Frame.at(x, state.shape, domain), jnp.asarray(self.streams, jnp.int32)
-        new = state.batch.as_window(points, points[0], streams, self.tuning)
-        state = state._replace(
-            window=state.window.with_points(new, frame),
-            trimmed=state.trimmed + ~state.is_lopsided() * state.batch.trimmed(),
-        )
-        departure = state.departure.judged(state.window, frame, self.tuning)
-        live = state.window.live(frame, state.variances, self.tuning)
-        noise = departure.credible(state.own_noise)
-        warp = state.warp.revised(
-            state.window.values, live, noise, state.pace.is_resting, self.tuning
-        )
-        state = state._replace(departure=departure).under(warp)
-        units = state.window.units(live, state.unit)
-        is_ready = (state.count >= self.sweep) & (live.sum() >= 3) & (units.unit > 0)
-        is_ready &= ~departure.has_failed
+        frame = Frame.at(x, state.shape, domain)
+        state, live = self._remember(state, frame, points)
+        gauge = state.window.gauge(live, state.unit)
+        is_ready = (state.count >= self.sweep) & (live.sum() >= 3) & (gauge.unit > 0)
+        is_ready &= ~state.departure.has_failed
         unfitted = self._without_model(state, frame, report, live)
         fitted = jax.lax.cond(
-            is_ready, lambda: self._with_model(state, frame, live, units, key), lambda: unfitted
+            is_ready, lambda: self._with_model(state, frame, live, gauge, key), lambda: unfitted
         )
         planned = fitted[0].batch.offsets, fitted[0].batch.forecast.noise, fitted[0].variances
         return optax.tree.where(jnp.isfinite(sum(map(jnp.sum, planned))), fitted, unfitted)
+
+    def _remember(
+        self, state: Surrogate, frame: Frame, points: jax.Array
+    ) -> tuple[Surrogate, jax.Array]:
+        """Take the batch into the window, on the scale that suits it. Which points are live?"""
+        tuning, streams = self.tuning, jnp.asarray(self.streams, jnp.int32)
+        new = state.batch.as_window(points, points[0], streams, tuning)
+        window = state.window.with_points(new, frame)
+        state = state._replace(
+            window=window,
+            trimmed=state.trimmed + ~state.is_lopsided() * state.batch.trimmed(),
+            departure=state.departure.judged(window, frame, tuning),
+        )
+        live = window.live(frame, state.variances, tuning)
+        noise = state.departure.credible(state.own_noise)
+        warp = state.warp.revised(window.values, live, noise, state.moves.is_resting, tuning)
+        return state.under(warp), live
 
     def _without_model(
         self, state: Surrogate, frame: Frame, report: Report, live: jax.Array
@@ -173,9 +179,9 @@ class SurrogateSearch:
         return self.first_width * (self.tuning.blind + waited)
 
     def _with_model(
-        self, state: Surrogate, frame: Frame, live: jax.Array, units: Units, key: jax.Array
+        self, state: Surrogate, frame: Frame, live: jax.Array, gauge: Gauge, key: jax.Array
     ) -> Outcome:
-        scene = Scene.of(state, frame, live, units, self.tuning)
+        scene = Scene.of(state, frame, live, gauge, self.tuning)
         earned = self.first_width * region.room(scene.model, self.tuning)
         scales = jnp.maximum(earned, self._patience(state))
         # How the chance of rare events changes with the place shows too late to vouch for more.

@@ -9,7 +9,7 @@ import optax
 from sajax.methods.adaptive import constants
 from sajax.methods.adaptive.surrogate.batch import Batch
 from sajax.methods.adaptive.surrogate.departure import Departure
-from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Pace
+from sajax.methods.adaptive.surrogate.progress import Incumbent, Milestones, Moves
 from sajax.methods.adaptive.surrogate.warp import Warp
 from sajax.methods.adaptive.surrogate.window import Window
 
@@ -25,7 +25,7 @@ class Surrogate(NamedTuple):
         variances: Of each `Term`, in `unit`.
         unit: The size of the objective's changes across the probes, or 0 if there is no model.
         shape: Of the `Frame`.
-        pace: The recent moves.
+        moves: The recent moves.
         milestones: Former solutions.
         incumbent: The best iterate so far.
         trimmed: The sums of `Batch.trimmed`, which stand still once they have proved lopsided.
@@ -43,7 +43,7 @@ class Surrogate(NamedTuple):
     variances: jax.Array
     unit: jax.Array
     shape: jax.Array
-    pace: Pace
+    moves: Moves
     milestones: Milestones
     incumbent: Incumbent
     trimmed: jax.Array

@@ -17,7 +17,7 @@ _TIED = 0.4
 _MOST_VALID = 30
 
 
-class Units(NamedTuple):
+class Gauge(NamedTuple):
     """A value is `level + unit * y`, with y in the model."""
 
     level: jax.Array
@@ -82,21 +82,21 @@ class Window(NamedTuple):
         telling = jnp.minimum(2 * reach, 1) ** 2 * (reach < tuning.near)
         return jnp.mean(self.counts * telling * jnp.exp(-(frame.distance(self.anchors) ** 2)))
 
-    def units(self, live: jax.Array, unit: jax.Array) -> Units:
+    def gauge(self, live: jax.Array, unit: jax.Array) -> Gauge:
         """A low level among the live values. If `unit` is 0, their spread is the new one."""
         ordered, count = jnp.sort(jnp.where(live, self.values, jnp.inf)), live.sum()
         above = (ordered > ordered[0]) & jnp.isfinite(ordered)
         spread = jnp.where(above.any(), ordered[count - 1 - above.sum() // 2] - ordered[0], 0)
         level, floats = ordered[count // 4], jnp.finfo(unit.dtype)
         unit = jnp.maximum(jnp.where(unit > 0, unit, spread), floats.eps * jnp.abs(level))
-        return Units(level, jnp.where(spread > floats.tiny, unit, 0))
+        return Gauge(level, jnp.where(spread > floats.tiny, unit, 0))
 
     def as_data(
-        self, live: jax.Array, frame: Frame, units: Units, lopsided: jax.Array, is_first: jax.Array
+        self, live: jax.Array, frame: Frame, gauge: Gauge, lopsided: jax.Array, is_first: jax.Array
     ) -> Data:
         y, rise, scatter = (
-            jnp.where(live, units.ratio(each), 0)
-            for each in (self.values - units.level, self.rise, self.scatter)
+            jnp.where(live, gauge.ratio(each), 0)
+            for each in (self.values - gauge.level, self.rise, self.scatter)
         )
         # Before any fit, the values themselves must say which are high and which are wild.
         rise = jnp.where(is_first, jnp.clip(y, 0, 10), jnp.minimum(rise, constants.LARGEST**0.5))
@@ -112,14 +112,14 @@ class Window(NamedTuple):
             streams=self.streams,
             inflation=jnp.where(live, inflation, 1),
             live=live,
-            grain=jnp.finfo(y.dtype).eps * jnp.abs(units.level) / units.unit,
+            rounding=jnp.finfo(y.dtype).eps * jnp.abs(gauge.level) / gauge.unit,
             lopsided=lopsided | tied,
             tied=tied,
         )
 
-    def after(self, data: Data, units: Units) -> "Window":
+    def after(self, data: Data, gauge: Gauge) -> "Window":
         """With what a fit made of the points."""
         return self._replace(
             inflation=jnp.where(data.live, data.inflation, self.inflation),
-            rise=jnp.where(data.live, units.unit * data.sites.rise, self.rise),
+            rise=jnp.where(data.live, gauge.unit * data.sites.rise, self.rise),
         )
