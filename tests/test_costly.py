@@ -452,6 +452,15 @@ def test_a_point_that_the_search_could_not_ask_for_is_refused():
         frozen.check_points(np.array([[1.0, 11, 0]]), None)
 
 
+def test_a_wrong_value_of_ones_own_early_on_is_overcome():
+    simulator, driver = Simulator(), by_hand()
+    driver.tell({each.id: simulator(each.point, each.seed) for each in driver.ask()})
+    driver.add({"rate": 100.0, "staff": 18, "stock": -5.0}, 50.0)
+    while not driver.done:
+        driver.tell({each.id: simulator(each.point, each.seed) for each in driver.ask()})
+    assert profit(driver.result().solution) > 49
+
+
 def test_a_point_of_ones_own_is_kept_and_followed(tmp_path):
     best = {"rate": 1e-3, "staff": 3, "stock": 3.0}
     by_hand(40, checkpoint=tmp_path).add(best, profit(best))
@@ -464,7 +473,7 @@ def test_a_point_of_ones_own_is_kept_and_followed(tmp_path):
         driver.tell(question, profit(question.point))
     result = driver.result()
     assert (result.observations, len(result.history), result.history.kinds[0]) == (19, 20, "given")
-    assert result.value > 49 > search(budget=19).value + 2
+    assert result.value > profit(best) - 0.05 > search(budget=19).value
 
 
 def test_the_picture(serial):

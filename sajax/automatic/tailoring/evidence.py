@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from sajax.automatic.tailoring import settings
-from sajax.core import trees
+from sajax.core import linalg, trees
 from sajax.core.labels import Labels, aligned, is_labelled
 from sajax.core.types import Params
 from sajax.drivers.session.values import as_value
@@ -115,7 +115,7 @@ def absorbed(state: AdaptiveState, x: jax.Array, evidence: Evidence) -> Adaptive
     """
 
     def with_evidence(search: Surrogate) -> Surrogate:
-        frame = Frame.at(x, search.shape, None)  # type: ignore[arg-type]
+        frame = linalg.one_at_a_time(Frame.at)(x, search.shape, None)
         room = min(int(_SHARE_OF_WINDOW * len(search.window.values)), len(evidence.values))
         nearest = jax.lax.top_k(-frame.distance(evidence.points), room)[1]
         values, scatter = search.warp.of_means(evidence.values, evidence.scatter)
@@ -132,8 +132,11 @@ def absorbed(state: AdaptiveState, x: jax.Array, evidence: Evidence) -> Adaptive
         best = jnp.argmin(values + constants.SIGNIFICANT * errors)
         rival = Incumbent(evidence.points[best], search.shape, values[best], errors[best])
         is_better = (rival.ceiling < search.incumbent.ceiling) & (rival.point != x).any()
+        # Only a model can come back from a rival whose value proves wrong.
+        has_left = search.departure.has_left | is_better
         return search._replace(
             window=search.window.with_points(new, frame),
+            departure=search.departure._replace(has_left=has_left),
             incumbent=optax.tree.where(is_better, rival, search.incumbent),
         )
 
