@@ -1,7 +1,6 @@
 """One number along a run, across replications: its mean, its bands and its slope."""
 
 import dataclasses
-import statistics
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +11,7 @@ from sajax.analysis.tables import Table, by_replication, is_stacked, unstack
 from sajax.core import trees
 from sajax.core.types import Params
 from sajax.drivers.result import RunResult
-from sajax.intervals.interface import as_level
+from sajax.intervals.interface import as_level, normal_quantile
 
 
 class Statistic(NamedTuple):
@@ -85,12 +84,12 @@ class Curve:
             of: "replications" holds that share of them. "mean" is the Monte Carlo uncertainty of
                 the mean, by the normal approximation: for its logarithm, if no value is negative.
         """
-        tail = (1 - as_level(level)) / 2
+        tail = (1 - (level := as_level(level))) / 2
         if of == "replications":
             return self.quantile(tail), self.quantile(1 - tail)
         if of != "mean":
             raise ValueError(f'A band is of "replications" or of the "mean", got {of!r}.')
-        mean, margin = self.mean, statistics.NormalDist().inv_cdf(1 - tail) * self.standard_error
+        mean, margin = self.mean, normal_quantile(level) * self.standard_error
         if np.any(self.values[self.usable] < 0):
             return mean - margin, mean + margin
         factor = np.exp(margin / np.where(mean > 0, mean, 1))

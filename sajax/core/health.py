@@ -77,6 +77,11 @@ _CLIMBS = {4: 900.0, 9: 10.0}
 _MOST_SKIPS = 20
 
 
+def code_if_stuck(skips: jax.Array, count: jax.Array, most: int = _MOST_SKIPS) -> jax.Array:
+    """`Status.NONFINITE` after the `most` skipped steps on end, or if all so far were skipped."""
+    return code_if(skips >= jnp.clip(count, 1, most), Status.NONFINITE)
+
+
 class Health(NamedTuple):
     """Follows the size of the gradients, to notice divergence while they are still finite.
 

@@ -34,9 +34,9 @@ def restore(vector: jax.Array, like: Params) -> Params:
     return trees.cast_like(unravel(vector, like), like)
 
 
-def ratio(top: Any, bottom: jax.Array) -> jax.Array:
-    """The quotient, and 0 where there is nothing positive to divide by."""
-    return top / jnp.where(bottom > 0, bottom, jnp.inf)
+def ratio(top: jax.Array | float, bottom: jax.Array, otherwise: float = 0.0) -> jax.Array:
+    """`top / bottom` where `bottom` is positive."""
+    return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), otherwise)
 
 
 def largest(vector: jax.Array) -> jax.Array:

@@ -55,6 +55,9 @@ class Carry(NamedTuple):
     def status_code(self) -> jax.Array:
         return health.status_code((self.state, self.health), self.params)
 
+    def outcome(self) -> "Outcome":
+        return Outcome(self, self.solution(), self.status_code())
+
 
 def start_carry(
     optimizer: optax.GradientTransformation, params: Params, oracle_state: Any = None
@@ -83,7 +86,7 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, batch: Carry, replications: int | None) -> "Outcome":
         """From a batch of carries that may be padded. With no `replications`, without the axis."""
-        outcome = jax.vmap(lambda carry: cls(carry, carry.solution(), carry.status_code()))(batch)
+        outcome = jax.vmap(Carry.outcome)(batch)
         rows = 0 if replications is None else slice(replications)
         return jax.tree.map(lambda leaf: leaf[rows], outcome)
 

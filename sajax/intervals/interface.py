@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -220,6 +221,11 @@ def as_level(level: Any) -> float:
     if np.ndim(level) or not 0 < float(level) < 1:
         raise ValueError(f"`level` must lie strictly between 0 and 1, such as 0.95, got {level!r}.")
     return float(level)
+
+
+def normal_quantile(level: float) -> float:
+    """The standard errors on each side of a two-sided interval."""
+    return statistics.NormalDist().inv_cdf((1 + level) / 2)
 
 
 def as_tolerance(tolerance: Any) -> Any:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core import batching
+from sajax.core.vectors import ratio
 from sajax.methods.roots.constants import RESPONSE
-from sajax.methods.roots.moments import ratio
 
 Curve = Callable[[jax.Array, jax.Array], jax.Array]
 """`(t, key)` to one observation of some equations, a distance t along a line."""

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from sajax.drivers.checkpoint.interval_migration import migrated_intervals
 from sajax.drivers.checkpoint.snapshot import Snapshot, Value, named_arrays
 from sajax.drivers.plan import Plan
 from sajax.estimators.shifted_solve import Spectrum
+from sajax.intervals.interface import normal_quantile
 from sajax.methods.adaptive.method import AdaptiveState, _Adaptive
 from sajax.transforms.steps import DescendState
 
@@ -165,7 +165,7 @@ def _reporting(new: AdaptiveState, old: dict[str, jax.Array]) -> AdaptiveState:
     names = ".accuracy.centre", ".accuracy.error", ".accuracy.bias", ".widths"
     centre, error, bias, widths = (_tree(old, name, new.widths) for name in names)
     # The half width was 1.6 z error + bias. This gives the same at 95%, and more above that.
-    quantile = NormalDist().inv_cdf(0.975)
+    quantile = normal_quantile(0.95)
     report = new.report._replace(
         reason=old[".accuracy.reason"],
         noise=old[_OLD_NOISE],

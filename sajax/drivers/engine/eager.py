@@ -63,8 +63,7 @@ class EagerReplicas:
         return records
 
     def outcome(self) -> Outcome:
-        outcomes = [Outcome(each, each.solution(), each.status_code()) for each in self._carries]
-        return self._stack(outcomes, jnp)
+        return self._stack([each.outcome() for each in self._carries], jnp)
 
     def _unstack(self, batch: Carry) -> None:
         rows = range(len(self._keys))

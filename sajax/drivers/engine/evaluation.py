@@ -49,9 +49,7 @@ class Evaluator(Batcher):
         return Batched(self.spread(value, like.shape)) if batched else value
 
     def call(self, graph: Graph, args: list[Any]) -> list[Any]:
-        inputs = dict(zip(graph.inputs, args, strict=True))
-        values = self.evaluate(graph.operations, graph.constants | inputs)
-        return [values[name] for name in graph.outputs]
+        return graph.call(args, self.evaluate)
 
     def _within(self, which: jax.Array | None) -> "Evaluator":
         return dataclasses.replace(self, active=which)

@@ -72,6 +72,14 @@ class Graph:
     operations: list[Operation]
     constants: Values
 
+    def call(
+        self, args: Sequence[Any], evaluate: Callable[[list[Operation], Values], Values]
+    ) -> list[Any]:
+        """The outputs for these inputs. `evaluate` adds the operations' results to some values."""
+        inputs = dict(zip(self.inputs, args, strict=True))
+        values = evaluate(self.operations, self.constants | inputs)
+        return [values[name] for name in self.outputs]
+
     def downstream(
         self, sources: Iterable[Name], also: Callable[[Operation], bool] = lambda _: False
     ) -> set[Name]:

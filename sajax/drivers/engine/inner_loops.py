@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sajax.drivers.engine.graph import Graph, Name, Operation, Values, as_written, kinds, widest
+from sajax.drivers.engine.graph import Name, Operation, Values, as_written, kinds, widest
 from sajax.drivers.engine.stages import Stages
 
 _MOST_DRAWN = 2**16
@@ -65,11 +65,11 @@ def with_one_test(loop: Operation) -> Callable[..., Any] | None:
 
         def again(state: Any) -> Any:
             goes_on, carry = state
-            pairs = zip(_call(body, for_body + carry), carry, strict=True)
+            pairs = zip(body.call(for_body + carry, as_written), carry, strict=True)
             carry = [_where_leading(goes_on, new, old) for new, old in pairs]
-            return *_call(test, for_test + carry), carry
+            return *test.call(for_test + carry, as_written), carry
 
-        first: Any = *_call(test, for_test + start), start
+        first: Any = *test.call(for_test + start, as_written), start
         return jax.lax.while_loop(lambda state: state[0].any(), again, first)[1]
 
     return while_any
@@ -77,12 +77,6 @@ def with_one_test(loop: Operation) -> Callable[..., Any] | None:
 
 def _where_leading(which: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
     return jax.lax.select(jax.lax.broadcast_in_dim(which, old.shape, range(which.ndim)), new, old)
-
-
-def _call(graph: Graph, args: list[Any]) -> list[Any]:
-    inputs = dict(zip(graph.inputs, args, strict=True))
-    values = as_written(graph.operations, graph.constants | inputs)
-    return [values[name] for name in graph.outputs]
 
 
 def _only(names: list[Name], values: Values) -> Values:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sajax.core import compiling, jaxprs
+from sajax.core import compiling, jaxprs, trees
 from sajax.drivers.carry import Carry
 from sajax.drivers.engine import costs, hints, opening
 from sajax.drivers.engine.batches import Batched, Words, as_keys, as_words, is_batch
@@ -207,4 +207,4 @@ def _is_counter(leaf: Any) -> bool:
 
 def _may_be_key(leaf: Any) -> bool:
     """Such a leaf may differ between replications from the start."""
-    return leaf.dtype == jnp.uint32 or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return leaf.dtype == jnp.uint32 or trees.is_key(leaf)

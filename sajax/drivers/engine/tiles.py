@@ -31,6 +31,9 @@ class Shared(NamedTuple):
     key: jax.Array
     block: Block | None
 
+    def take_step(self, carry: Carry, key: jax.Array) -> Carry:
+        return self.step(carry, key, self.block)
+
 
 def visit_stops(
     advance: Advance, tiles: int, shared: Shared, share: Share, stops: jax.Array
@@ -38,14 +41,11 @@ def visit_stops(
     """Advance to each stop that is not -1, and record in its slot, the second axis."""
     record = jax.vmap(shared.record)
 
-    def step(carry: Carry, key: jax.Array) -> Carry:
-        return shared.step(carry, key, shared.block)
-
     def advance_tile(tile: Share) -> tuple[Carry, Any]:
         keys = replication_keys(shared.key, tile.numbers)
 
         def visit(slot: jax.Array, state: tuple[Carry, Any]) -> tuple[Carry, Any]:
-            carry = advance(step, state[0], keys, stops[slot] - state[0].count[0])
+            carry = advance(shared.take_step, state[0], keys, stops[slot] - state[0].count[0])
             put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=1)
             return carry, jax.tree.map(put, state[1], record(carry))
 

@@ -112,10 +112,7 @@ class _Run:
         stops, numbers = self._stops(length), self._numbers(self.replications)
 
         def piece(shared: Shared, carry: Carry, count: jax.Array) -> tuple[Carry, Any]:
-            def step(carry: Carry, key: jax.Array) -> Carry:
-                return shared.step(carry, key, shared.block)
-
-            keys = replication_keys(shared.key, numbers)
+            step, keys = shared.take_step, replication_keys(shared.key, numbers)
             carry = plain.advance_at_most(step, carry, keys, count, length, self.needs.calls_out)
             return carry, jax.vmap(shared.record)(carry) if self.marks else None
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from sajax.core import precision, validation
 from sajax.core.bounds import Bounds, Box, as_box
-from sajax.core.health import Status, code_if
+from sajax.core.health import Status, code_if, code_if_stuck
 from sajax.core.masks import Mask, as_mask
 from sajax.core.observers import Probes, observer_from, step_key
 from sajax.core.types import Params, Transform, as_transform, pytree, static
@@ -59,8 +59,8 @@ class AdaptiveState(NamedTuple):
         return self.report.settled
 
     def status_code(self) -> jax.Array:
-        failing = self.setbacks >= jnp.clip(self.count, 1, constants.FAILURES)
-        return jnp.maximum(code_if(failing, Status.NONFINITE), code_if(self.far, Status.DIVERGED))
+        failing = code_if_stuck(self.setbacks, self.count, constants.FAILURES)
+        return jnp.maximum(failing, code_if(self.far, Status.DIVERGED))
 
 
 @pytree

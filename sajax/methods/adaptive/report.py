@@ -1,12 +1,11 @@
 """What a search says of where it stands."""
 
-import statistics
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sajax.intervals.interface import Margin, Reason, reason_if
+from sajax.intervals.interface import Margin, Reason, normal_quantile, reason_if
 
 
 class Report(NamedTuple):
@@ -42,7 +41,7 @@ class Report(NamedTuple):
 
     def margin(self, level: float) -> Margin:
         """The slope's interval over the least curvature that may hold, unless that may be 0."""
-        quantile = statistics.NormalDist().inv_cdf((1 + level) / 2)
+        quantile = normal_quantile(level)
         firmness = 1 - quantile * self.doubt
 
         def half_width(error: jax.Array, lag: jax.Array) -> jax.Array:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
-from sajax.methods.roots.moments import Moments, ratio, row_lengths
+from sajax.methods.roots.moments import Moments, row_lengths
 
 
 class Attempt(NamedTuple):

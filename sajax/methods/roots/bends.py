@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import optax
 
 from sajax.core import vectors
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
 from sajax.methods.roots.differences import Differences
 from sajax.methods.roots.metric import Metric
-from sajax.methods.roots.moments import ratio
 
 
 class Gaps(NamedTuple):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
-from sajax.methods.roots.moments import invert_upper, ratio
+from sajax.methods.roots.moments import invert_upper
 
 
 class Differences(NamedTuple):

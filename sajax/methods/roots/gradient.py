@@ -14,10 +14,10 @@ import optax
 
 from sajax.core import precision, validation, vectors
 from sajax.core.bounds import Bounds, Box, as_box
-from sajax.core.health import Status, code_if
+from sajax.core.health import code_if_stuck
 from sajax.core.masks import Mask, as_mask
 from sajax.core.types import Params, StepRule, Transform, as_transform, chain, pytree, static
-from sajax.methods.roots.moments import ratio
+from sajax.core.vectors import ratio
 from sajax.methods.roots.tail import TailInterval
 from sajax.transforms.averaging import tail_average
 
@@ -38,11 +38,9 @@ _LEAST = 1 - 0.6 / (_RESPONSE * _WINDOW[1])
 # A window shortens by this factor a step whose random walk would outrun the way come so far. In a
 # network, longer steps give larger gradients, and no ratio would ever stop their growth.
 _FALL = 0.9
-# A run that ends on so many gradients that are not finite is stuck.
-_MOST_SKIPS = 20
 
 
-class Pace(NamedTuple):
+class LeafPace(NamedTuple):
     """For each entry of a leaf.
 
     Attributes:
@@ -62,19 +60,19 @@ class Pace(NamedTuple):
     travel: jax.Array
 
     @classmethod
-    def start(cls, leaf: Any) -> "Pace":
+    def start(cls, leaf: Any) -> "LeafPace":
         leaf = precision.widen(leaf)
         scale = jnp.sqrt(jnp.sum(leaf**2) / max(leaf.size, 1))
         step = jnp.full_like(leaf, _FIRST_STEP * jnp.where(scale > 0, scale, 1))
         size, drift, squares, travel = (jnp.zeros_like(leaf) for _ in range(4))
         return cls(step, size, drift, squares, jnp.ones_like(leaf), travel)
 
-    def measured(self, gradient: jax.Array, weight: jax.Array) -> "Pace":
+    def measured(self, gradient: jax.Array, weight: jax.Array) -> "LeafPace":
         weight = weight.astype(gradient.dtype)
         size = jnp.hypot(jnp.sqrt(1 - weight) * self.size, jnp.sqrt(weight) * gradient)
         return self._replace(size=size)
 
-    def moved(self, move: jax.Array, closes: jax.Array, count: jax.Array) -> "Pace":
+    def moved(self, move: jax.Array, closes: jax.Array, count: jax.Array) -> "LeafPace":
         """After a move, as bounds and rounding left it. It may be the window's last."""
         unit = move / self.step
         drift, squares = self.drift + unit, self.squares + unit**2
@@ -90,7 +88,7 @@ class Pace(NamedTuple):
         step = jnp.minimum(self.step * factor, jnp.maximum(longest, _FALL * self.step))
         info = jnp.finfo(move.dtype)
         step = jnp.clip(step, float(info.tiny) ** 0.5, float(info.max) ** 0.4)
-        closed = Pace(step, self.size, 0 * drift, 0 * squares, mean, travel)
+        closed = LeafPace(step, self.size, 0 * drift, 0 * squares, mean, travel)
         unclosed = self._replace(drift=drift, squares=squares, travel=travel)
         return optax.tree.where(closes, closed, unclosed)
 
@@ -111,11 +109,11 @@ class GradientState(NamedTuple):
     closes_at: jax.Array
     failures: jax.Array
     skips: jax.Array
-    paces: list[Pace]
+    paces: list[LeafPace]
     residuals: list[jax.Array]
 
     def status_code(self) -> jax.Array:
-        return code_if(self.skips >= jnp.clip(self.count, 1, _MOST_SKIPS), Status.NONFINITE)
+        return code_if_stuck(self.skips, self.count)
 
 
 @pytree
@@ -129,7 +127,7 @@ class _Gradient(StepRule):
         if self.box is not None:
             self.box.check_start(params)
         count, closes_at, failures, skips = (jnp.array(n, jnp.int32) for n in (0, _WINDOW[0], 0, 0))
-        paces, residuals = list(map(Pace.start, free)), precision.working_zeros(free)
+        paces, residuals = list(map(LeafPace.start, free)), precision.working_zeros(free)
         return GradientState(count, closes_at, failures, skips, paces, residuals)
 
     def update(

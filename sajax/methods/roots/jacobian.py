@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core import linalg
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
 from sajax.methods.roots.metric import Metric
-from sajax.methods.roots.moments import Moments, invert_upper, ratio
+from sajax.methods.roots.moments import Moments, invert_upper
 
 
 class Slopes(NamedTuple):

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import optax
 
 from sajax.core import vectors
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
-from sajax.methods.roots.moments import Moments, ratio, row_lengths
+from sajax.methods.roots.moments import Moments, row_lengths
 
 
 class LineOrigin(NamedTuple):

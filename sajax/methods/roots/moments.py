@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core import linalg, vectors
+from sajax.core.vectors import ratio
 
 
 def root_of(*rows: jax.Array) -> jax.Array:
@@ -15,11 +16,6 @@ def root_of(*rows: jax.Array) -> jax.Array:
     squares is formed.
     """
     return linalg.qr(jnp.vstack(rows))[1]
-
-
-def ratio(top: jax.Array | float, bottom: jax.Array, otherwise: float = 0.0) -> jax.Array:
-    """`top / bottom` where `bottom` is positive."""
-    return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), otherwise)
 
 
 def invert_upper(matrix: jax.Array) -> jax.Array:

@@ -1,6 +1,5 @@
 """The transform: where a step observes, and what its state tells the rest of sajax."""
 
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +13,12 @@ from sajax.core.health import Status, code_if
 from sajax.core.masks import Mask, as_mask
 from sajax.core.observers import Probes, observer_from, spare_key, step_key
 from sajax.core.types import Params, Transform, as_transform, pytree, static
-from sajax.intervals.interface import Margin
+from sajax.intervals.interface import Margin, normal_quantile
 from sajax.methods.roots import constants
 from sajax.methods.roots.attempt import Attempt
 from sajax.methods.roots.differences import Differences
 from sajax.methods.roots.frame import resolution
-from sajax.methods.roots.report import Report
+from sajax.methods.roots.report import NewtonReport
 from sajax.methods.roots.search import NewtonSearch
 
 MOST_COORDINATES = 1000
@@ -44,7 +43,7 @@ class NewtonState(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
     code: jax.Array
     failures: jax.Array
-    report: Report
+    report: NewtonReport
     search: NewtonSearch
     attempt: Attempt
 
@@ -64,7 +63,7 @@ class NewtonState(NamedTuple):
         return jax.tree.map(lambda error, gap: jnp.maximum(error - gap / 2, 0), errors, slack)
 
     def margin(self, level: float) -> Margin:
-        quantile, report = NormalDist().inv_cdf((1 + level) / 2), self.report
+        quantile, report = normal_quantile(level), self.report
         half_width = jax.tree.map(
             lambda error, slack: jnp.maximum(quantile * error - slack, 0),
             report.errors,
@@ -91,7 +90,7 @@ class _Newton:
         if self.box is not None:
             self.box.check_start(params)
         x, zero = space.vector, jnp.zeros((), jnp.int32)
-        report = _as_trees(Report.first(x), space)
+        report = _as_trees(NewtonReport.first(x), space)
         search = NewtonSearch.start(x, space.limits)
         state = NewtonState(zero, zero, zero, report, search, Attempt.first(x))
         return jax.tree.map(jnp.copy, state)  # A caller may donate each array.
@@ -151,7 +150,7 @@ class _Newton:
         afresh = NewtonSearch.start(start := attempt.start, limits, descends=~search.descends)
         search, point, report, attempt = optax.tree.where(
             attempt.is_stuck(search.pool.moments) | ~jnp.isfinite(point).all(),
-            (afresh, start, Report.first(start), attempt.next()),
+            (afresh, start, NewtonReport.first(start), attempt.next()),
             (search, point, report, attempt),
         )
         failures = state.failures + jnp.sum(~finite, dtype=jnp.int32)
@@ -183,7 +182,7 @@ def _design(
     return points, jnp.where(is_shared, search.candidate.choice, streams), (suspect, sign)
 
 
-def _as_trees(report: Report, space: FreeCoordinates) -> Report:
+def _as_trees(report: NewtonReport, space: FreeCoordinates) -> NewtonReport:
     return report._replace(
         solution=space.spread(report.solution, frozen=space.params),
         errors=space.spread(report.errors),
@@ -202,6 +201,7 @@ def adaptive_newton(
 
     Call it as `update(None, state, params, operator_fn=A, key=key)`, last in any chain, and read it
     with `sajax.solution`, `sajax.interval` and `sajax.status`. It also drives a `Session`.
+    Pass the same `key` to every step: only then can it repeat the noise of a rare observation.
 
     Args:
         bounds: `(lower, upper)`, outside which the operator is never called. A coordinate whose

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
-from sajax.methods.roots.moments import Moments, ratio
+from sajax.methods.roots.moments import Moments
 
 
 class Pool(NamedTuple):

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from sajax.core.coordinates import Limits
+from sajax.core.vectors import ratio
 from sajax.intervals.interface import Reason, reason_if
 from sajax.methods.roots import constants
 from sajax.methods.roots.jacobian import Inverse
 from sajax.methods.roots.metric import Metric
-from sajax.methods.roots.moments import Batches, Moments, ratio, row_lengths
+from sajax.methods.roots.moments import Batches, Moments, row_lengths
 from sajax.methods.roots.step import Step
 
 # Beyond this the plug-in covariance is more than about a third off.
@@ -21,7 +22,7 @@ _FEWEST = 30
 _CORRELATED = 2.5
 
 
-class Report(NamedTuple):
+class NewtonReport(NamedTuple):
     """The solution, with the sandwich covariance `J⁻¹ S J⁻ᵀ / n`.
 
     Attributes:
@@ -42,7 +43,7 @@ class Report(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
 
     @classmethod
-    def first(cls, x: jax.Array) -> "Report":
+    def first(cls, x: jax.Array) -> "NewtonReport":
         zeros, square = jnp.zeros_like(x), jnp.zeros((x.size, x.size), x.dtype)
         return cls(jnp.int32(Reason.TOO_SHORT), x, zeros, zeros, square, square, zeros[0])
 
@@ -56,7 +57,7 @@ class Report(NamedTuple):
         batches: Batches,
         limits: Limits,
         share: jax.Array,
-    ) -> "Report":
+    ) -> "NewtonReport":
         """From what was `seen` in this `share` of the steps."""
         held = (step.side != 0) & ~step.weights.any(1)
         left_over = jnp.diag(jnp.ones_like(step.base)) - inverse.jacobian @ step.weights

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 
 from sajax.core.coordinates import Limits
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
 from sajax.methods.roots.candidate import Candidate
 from sajax.methods.roots.differences import Differences
@@ -20,9 +21,9 @@ from sajax.methods.roots.frame import DifferenceFrame, resolution
 from sajax.methods.roots.jacobian import Inverse, Slopes
 from sajax.methods.roots.line import Line, LineOrigin
 from sajax.methods.roots.metric import Metric
-from sajax.methods.roots.moments import Batches, Moments, invert_upper, ratio, row_lengths
+from sajax.methods.roots.moments import Batches, Moments, invert_upper, row_lengths
 from sajax.methods.roots.pool import Pool
-from sajax.methods.roots.report import Report
+from sajax.methods.roots.report import NewtonReport
 from sajax.methods.roots.step import Step, held_at_bounds
 from sajax.methods.roots.verdict import Verdict
 
@@ -138,7 +139,7 @@ class NewtonSearch(NamedTuple):
         differences: Differences,
         limits: Limits,
         key: jax.Array,
-    ) -> tuple["NewtonSearch", jax.Array, Report, jax.Array]:
+    ) -> tuple["NewtonSearch", jax.Array, NewtonReport, jax.Array]:
         """Take in a step's `values`, of which the `plain` ones are independent and at `x`.
 
         Returns:
@@ -167,7 +168,7 @@ class NewtonSearch(NamedTuple):
             seen, inverse, basis, base, self.side, limits, ~verdict.is_far & ~inverse.is_rough
         )
         share = search.pooled_steps / search.steps
-        report = Report.of(step, inverse, pooled, metric, search.batches, limits, share)
+        report = NewtonReport.of(step, inverse, pooled, metric, search.batches, limits, share)
 
         explained = metric.square(step.remainder) < verdict.square / 2
         ready = explained & (slopes.weight >= jnp.where(inverse.error < 0.1, 2, constants.GROUPS))

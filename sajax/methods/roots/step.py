@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from sajax.core import vectors
 from sajax.core.coordinates import Limits
+from sajax.core.vectors import ratio
 from sajax.methods.roots import constants
 from sajax.methods.roots.jacobian import Inverse
-from sajax.methods.roots.moments import Moments, ratio
+from sajax.methods.roots.moments import Moments
 
 
 def held_at_bounds(x: jax.Array, side: jax.Array, limits: Limits) -> jax.Array:

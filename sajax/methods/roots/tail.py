@@ -9,9 +9,9 @@ import optax
 from sajax.core import precision, validation, vectors
 from sajax.core.health import Status, code_if
 from sajax.core.types import Params, pytree
+from sajax.core.vectors import ratio
 from sajax.intervals.interface import Margin, Reason, reason_if
 from sajax.intervals.scaling import RandomScaling, critical_value
-from sajax.methods.roots.moments import ratio
 from sajax.transforms.averaging import RunningSum
 
 # A coordinate's squared distance over the sum of its squared steps is 1 for a random walk, and
