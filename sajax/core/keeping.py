@@ -131,9 +131,8 @@ class StateObserver(KeepingObserver):
             return (start, choose(state, following), stream), observation
 
         indices = jnp.arange(math.prod(probes.shape), dtype=jnp.int32)
-        (_, state, _), flat = jax.lax.scan(
-            visit, (self._state, self._state, jnp.int32(-1)), indices
-        )
+        before_any = jnp.int32(jnp.iinfo(jnp.int32).min)  # Streams may be negative.
+        (_, state, _), flat = jax.lax.scan(visit, (self._state, self._state, before_any), indices)
         self.kept = self.kept or Kept(None, state)
         return jax.tree.map(lambda leaf: leaf.reshape(probes.shape + leaf.shape[1:]), flat)
 

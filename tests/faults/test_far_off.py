@@ -47,6 +47,16 @@ def test_probes_that_start_far_up_steep_walls(origin):
     assert np.median(values) < f(x0) / 50
 
 
+def test_jumps_that_a_seed_decides_belong_to_the_mean():
+    """Each sample's own minimum is at 0. The mean's is where x = 1.42 φ(x), which is 0.5."""
+
+    def simulate(x, seed):
+        return x[0] ** 2 / 2 + 1.42 * (np.random.default_rng(seed).normal() > x[0])
+
+    runs = [sajax.minimize_external(simulate, [0.0], seed, 2000) for seed in range(8)]
+    assert all(abs(each.solution[0] - 0.5) < 0.25 for each in runs)
+
+
 def test_a_pole_at_a_bound():
     def f(x):
         return np.sum(x + 1 / x - 2)

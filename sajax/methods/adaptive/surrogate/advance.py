@@ -18,9 +18,6 @@ from sajax.methods.adaptive.surrogate.state import Surrogate
 from sajax.methods.adaptive.surrogate.step import Choice, choose_step, push
 from sajax.methods.adaptive.surrogate.window import Gauge
 
-# A probe is wild if its value is too high, and its variance had to be raised by this factor.
-_WILD = 10
-
 Outcome = tuple[Surrogate, jax.Array, Report]
 """The next state, the move, and the report."""
 
@@ -86,9 +83,10 @@ def advance(
 def _note_walls(state: Surrogate, scene: Scene, tuning: Tuning) -> tuple[Surrogate, jax.Array]:
     """Which of the window's points are new and wild. One on a bound is taken for a pole."""
     model, domain, window = scene.model, scene.frame.domain, state.window
-    too_high = (model.data.inflation > _WILD) & (model.posterior.weights > 0)
-    wild = (window.ages == 0) & ((window.counts == 0) | too_high)
-    on_bound = (domain.clearance(window.points) <= 0) @ domain.is_free
+    wild = (window.ages == 0) & ((window.counts == 0) | (model.wild > 0))
+    on_bound = (
+        domain.clearance(window.points) <= domain.narrowest(scene.frame.origin)
+    ) @ domain.is_free
     keep_off = jnp.where(jnp.any(wild & on_bound), tuning.wall, state.keep_off)
     return state._replace(keep_off=keep_off), wild
 
@@ -138,9 +136,12 @@ def _plan(state: Surrogate, scene: Scene, ahead: Frame, key: jax.Array, tuning: 
 def _repeats(state: Surrogate, model: Fit, ahead: Frame, tuning: Tuning) -> jax.Array:
     """They grow while the window's points stay useful, so that it holds most of what is paid for.
 
-    Repeating does not remove misfit, but it takes two observations to tell that from noise.
+    Repeating does not remove misfit, but it takes two observations to tell that from noise, or a
+    wall from outliers that lie to one side.
     """
     wanted = tuning.replication * state.window.evidence(ahead, tuning)
     useful = wanted * jnp.minimum(model.slope_shares @ prior.NOISES / 0.6, 1)
-    repeats = jnp.floor(jnp.maximum(useful, jnp.minimum(wanted, 2)) + 0.3)
+    one_sided = model.wild.sum() ** 2 > constants.SURE**2 * jnp.abs(model.wild).sum()
+    least = jnp.where(one_sided, 2, jnp.minimum(wanted, 2))
+    repeats = jnp.floor(jnp.maximum(useful, least) + 0.3)
     return jnp.maximum(repeats, 1 + state.count // constants.FITS_A_DOUBLING)

@@ -14,6 +14,8 @@ from sajax.methods.adaptive.surrogate.prior import Term
 
 # Once the noise has proved lopsided, only a squared residual beyond this is weighted down.
 _WILD = 1e3
+# A point is wild if its variance had to be raised by this factor.
+_FAR_OFF = 10
 # Replicates count for so many degrees of freedom at most, or they would drown what the means say.
 _MOST_SCATTER = 8
 # About the standard deviation of the squares that a high degree shows by chance, at most.
@@ -47,6 +49,11 @@ class Fit(NamedTuple):
         influence = self.posterior.slope_weights
         parts = self.data.by_term(self.posterior.v, influence.T @ influence)
         return parts / parts.sum()
+
+    @property
+    def wild(self) -> jax.Array:
+        """1 for each point that is far too high, -1 for one far too low, and else 0."""
+        return (self.data.inflation > _FAR_OFF) * jnp.sign(self.posterior.weights)
 
     def significance(self, free: jax.Array) -> jax.Array:
         """0 if chance may explain the slope and all else that the model shows, and 1 if not."""
@@ -109,6 +116,8 @@ def _refine(last: Fit, is_resting: jax.Array, tuning: Tuning) -> Fit:
     rounding = jnp.finfo(v.dtype).eps * jnp.sum(posterior.dual**2, 1) + 1e-30
     total, usual = 1 / jnp.maximum(jnp.diag(precision), rounding), data.usual(v)
     rest = jnp.maximum(total - usual * data.inflation, 0)
+    # A value that would be ordinary on another seed is no outlier, but a jump that the mean needs.
+    rest += (data.sites.noise(v) - data.sites.own_noise(v)) / data.counts
     inflated = inflation(weights * total, rest, usual, data.lopsided, tuning)
     rise = posterior.fitted - posterior.fitted.min()
     data = data._replace(

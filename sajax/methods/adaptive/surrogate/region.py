@@ -134,4 +134,7 @@ def _growth(fit: Fit, moves: Moves, tuning: Tuning) -> jax.Array:
     cusp, error = posterior.cusp_without_prior()
     too_wide |= cusp > jnp.maximum(constants.SIGNIFICANT * error, tuning.cone * middle)
     factor = jnp.where(too_wide, factor.clip(max=0.85), factor)
+    # A seed's noise may come in jumps, which narrow pairs meet too seldom to show their slope.
+    unmet = constants.SURE**2 * v[Term.LEVEL] / jnp.sum(fit.data.counts, where=fit.data.live)
+    factor = jnp.where(prior.of_degree(v, 1, 2) < unmet, factor.clip(min=1.2), factor)
     return jnp.clip(factor, 1 / constants.MOST_SHRINKING, constants.MOST_GROWTH)
