@@ -19,6 +19,8 @@ Curve = Callable[[jax.Array, jax.Array], jax.Array]
 """`(t, key)` to one observation of some equations, a distance t along a line."""
 
 _AT_ONCE = 256
+# Up to so many keys, a difference takes the whole span.
+_WIDEST_SAMPLE = 500
 # Across a sixteenth of the width, the root mean square of what a derivative misses falls to 1/4 for
 # jumps, or 1/16 where their rate is least. It falls to 1/64 for kinks, and not at all for rounding.
 _NARROWER, _FALL = 16, (1 / 32, 0.6)
@@ -106,7 +108,9 @@ def slope_of_jumps(
     curve: Curve, value: jax.Array, room: tuple[Any, Any], size: jax.Array, sample: Sample
 ) -> jax.Array:
     """What to add to each equation's mean derivative at t = 0. The arguments are `span`'s."""
-    low, high = span(curve, value, room, size, sample)
+    # A difference's squared bias and its variance balance at a width that falls as this power.
+    share = min(_WIDEST_SAMPLE / sample.size, 1) ** 0.2
+    low, high = (share * end for end in span(curve, value, room, size, sample))
     is_resolved = high - low > 64 * float(jnp.finfo(value.dtype).eps) * jnp.abs(value)
     missed, jumps = missed_by_derivative(curve, low, high, sample)
     return jnp.where(is_resolved & (size > 0) & jumps, ratio(missed, high - low), 0)
