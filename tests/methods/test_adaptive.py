@@ -175,7 +175,9 @@ def test_intervals_cover_and_are_not_much_too_wide():
         low, high = map(np.asarray, solve(name).interval())
         covered.append((low <= MINIMUM[None]) & (MINIMUM[None] <= high))
         # The ellipsoid's probes are so wide that float32's rounding counts as noise.
-        assert name == "ellipsoid" or np.median(high - low) < 2.5 * 3.92 * error(name)
+        # A search that starts at the minimum is tied to it, and so has less than its usual error.
+        usual = error("plain" if name == "at the minimum" else name)
+        assert name == "ellipsoid" or np.median(high - low) < 2.5 * 3.92 * usual
     assert np.mean(covered) > 0.95 - 3 * (0.95 * 0.05 / np.size(covered)) ** 0.5
 
 
