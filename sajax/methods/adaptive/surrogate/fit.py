@@ -22,6 +22,8 @@ _MOST_SCATTER = 8
 _SERIES_SQUARES = 6
 # At rest a window holds 28 lines, which fix the Hessian in so many dimensions at most.
 _MOST_RESOLVED = 6
+# Once points have so many repeats, to go on expecting a valley would only keep the probes narrow.
+_LONG_REST = 200
 _HIGH = np.array([Term.QUARTIC, Term.QUINTIC], np.int32)
 # The most that one round lowers and raises a variance.
 _FALL, _RISE, _RISE_OF_NOISE = 0.1, 1e3, 3.0
@@ -61,7 +63,8 @@ class Fit(NamedTuple):
         of_slope = slope @ jnp.linalg.solve(covariance + jnp.diag(~free), slope)
         weights = self.data.live / (self.data.usual(self.v) * self.data.inflation)
         level = jnp.average(self.posterior.fitted, weights=weights)
-        squares = jnp.maximum(of_slope, weights @ (self.posterior.fitted - level) ** 2)
+        # Without its prior, a slope that rounding has made singular is NaN.
+        squares = jnp.fmax(of_slope, weights @ (self.posterior.fitted - level) ** 2)
         errors = (squares - free.size) / (2 * free.size) ** 0.5
         return jnp.clip(errors / SURE - 0.5, 0, 1)
 
@@ -172,7 +175,8 @@ def _floored(v: jax.Array, data: Data, is_resting: jax.Array) -> jax.Array:
     of_mean = noise / jnp.mean(data.counts, where=data.live)
     curvature, rough = v[Term.QUADRATIC] + v[Term.BOWL], v[Term.ROUGH_KINK] + v[Term.ROUGH_WALL]
     dim = data.sites.z.shape[1]
-    hidden = jnp.where(is_resting & (dim > _MOST_RESOLVED), 4 * noise, jnp.inf)
+    hidden = 4 * noise * (noise < _LONG_REST * of_mean)
+    hidden = jnp.where(is_resting & (dim > _MOST_RESOLVED), hidden, jnp.inf)
     floors = {
         Term.SLOPE: dim / 2 * of_mean / data.live.sum(),
         Term.AXES: 1e-4 * curvature,

@@ -126,7 +126,8 @@ class SurrogateSearch:
         fitted = jax.lax.cond(
             is_ready, lambda: self._with_model(state, frame, live, gauge, key), lambda: unfitted
         )
-        planned = fitted[0].batch.offsets, fitted[0].batch.forecast.noise, fitted[0].variances
+        after, _, told = fitted
+        planned = after.batch.offsets, after.batch.forecast.noise, after.variances, told.solution
         return optax.tree.where(jnp.isfinite(sum(map(jnp.sum, planned))), fitted, unfitted)
 
     def _remember(
