@@ -20,7 +20,7 @@ Curve = Callable[[jax.Array, jax.Array], jax.Array]
 
 _AT_ONCE = 256
 # Up to so many keys, a difference takes the whole span.
-_WIDEST_SAMPLE = 500
+_WIDEST_SAMPLE = 5000
 # Across a sixteenth of the width, the root mean square of what a derivative misses falls to 1/4 for
 # jumps, or 1/16 where their rate is least. It falls to 1/64 for kinks, and not at all for rounding.
 _NARROWER, _FALL = 16, (1 / 32, 0.6)
